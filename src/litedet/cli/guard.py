@@ -1,0 +1,44 @@
+"""Turns what goes wrong in a command into one line and an exit status."""
+
+import logging
+import sys
+from collections.abc import Callable
+
+from litedet.core.errors import LitedetError
+
+_FULL_EXTRA = {
+    "defusedxml", "hotcoco", "jinja2", "matplotlib", "onnx", "onnx_ir", "onnxsim", "platformdirs", "torch", "yaml",
+}  # fmt: skip
+
+
+class _Printer(logging.Handler):
+    def emit(self, record: logging.LogRecord) -> None:
+        if record.levelno < logging.WARNING:
+            print(record.getMessage(), flush=True)
+        else:
+            print(f"warning: {record.getMessage()}", file=sys.stderr, flush=True)
+
+
+def run_guarded(command: Callable[[], object], *expected: type[Exception]) -> int:
+    logger = logging.getLogger("litedet")
+    logger.handlers, logger.propagate = [_Printer()], False
+    logger.setLevel(logging.INFO)
+    try:
+        command()
+    except (LitedetError, OSError, *expected) as error:
+        return _fail(str(error))
+    except ModuleNotFoundError as error:
+        if error.name not in _FULL_EXTRA:
+            raise
+        return _fail(f"this command needs {error.name}: install litedet's `full` extra, as in pip install '.[full]'")
+    except MemoryError:
+        return _fail("out of memory; try a smaller input size or batch")
+    except KeyboardInterrupt:
+        _fail("interrupted")
+        return 130
+    return 0
+
+
+def _fail(message: str) -> int:
+    print(f"error: {' '.join(message.splitlines())}", file=sys.stderr)
+    return 1

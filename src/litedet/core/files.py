@@ -1,0 +1,82 @@
+"""Reading with limits, and writing so that a crash leaves earlier files whole."""
+
+import json
+import os
+import shutil
+import tempfile
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from litedet.core.errors import LitedetError, blame
+
+MAX_TEXT_BYTES = 256 * 2**20
+
+
+def require_file(path: Path, limit: int | None = None) -> None:
+    """Refuse a path that is no regular file, or one larger than `limit` bytes."""
+    if not path.is_file():
+        raise LitedetError(f"{path}: {'not a file' if path.exists() else 'no such file'}")
+    if limit is not None and path.stat().st_size > limit:
+        raise LitedetError(f"{path}: larger than the limit of {limit / 2**20:,.0f} MiB")
+
+
+def read_text(path: Path, limit: int = MAX_TEXT_BYTES) -> str:
+    require_file(path, limit)
+    with blame(path, "cannot be read as UTF-8 text", OSError, UnicodeError):
+        return path.read_text(encoding="utf-8-sig")
+
+
+def refuse_overwrite(outputs: Iterable[Path], inputs: Iterable[Path]) -> None:
+    """Refuse when an output is one of the inputs, by any link or spelling."""
+    existing = {_identity(path): path for path in outputs if path.exists()}
+    for source in inputs if existing else ():
+        if source.exists() and _identity(source) in existing:
+            raise LitedetError(f"{existing[_identity(source)]}: is an input and would be overwritten; write elsewhere")
+
+
+def _identity(path: Path) -> tuple[int, int]:
+    status = path.stat()
+    return status.st_dev, status.st_ino
+
+
+@contextmanager
+def staged(folder: Path) -> Iterator[Path]:
+    """Yield a scratch folder whose files move into `folder` only if the block succeeds."""
+    with blame(folder, "cannot be written", OSError):
+        folder.mkdir(parents=True, exist_ok=True)
+        stage = Path(tempfile.mkdtemp(prefix=".partial-", dir=folder))
+        try:
+            yield stage
+            for file in [path for path in stage.rglob("*") if path.is_file()]:
+                target = folder / file.relative_to(stage)
+                target.parent.mkdir(parents=True, exist_ok=True)
+                file.replace(target)
+        finally:
+            shutil.rmtree(stage, ignore_errors=True)
+
+
+@contextmanager
+def atomic(path: Path) -> Iterator[Path]:
+    """Yield a scratch path, with the same suffix, that becomes `path` only if the block succeeds."""
+    scratch = path.with_name(f".partial-{os.urandom(6).hex()}{path.suffix}")
+    with blame(path, "cannot be written", OSError):
+        path.parent.mkdir(parents=True, exist_ok=True)
+        try:
+            yield scratch
+            scratch.replace(path)
+        finally:
+            scratch.unlink(missing_ok=True)
+
+
+def write_bytes(path: Path, content: bytes) -> None:
+    with atomic(path) as scratch:
+        scratch.write_bytes(content)
+
+
+def write_text(path: Path, text: str) -> None:
+    write_bytes(path, text.encode())
+
+
+def write_json(path: Path, value: object) -> None:
+    write_text(path, json.dumps(value, indent=2, ensure_ascii=False, allow_nan=False) + "\n")

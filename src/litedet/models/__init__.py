@@ -1,0 +1,1 @@
+"""The model table, its networks and their checkpoints."""

@@ -1,0 +1,33 @@
+"""What shared code needs to know about a family of detectors."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from torch import Tensor, nn
+
+from litedet.core.manifest import Manifest
+
+
+class Targets(NamedTuple):
+    """The labels of a batch, padded to its fullest image."""
+
+    boxes: Tensor  # [B, N, 4] xyxy in input pixels
+    labels: Tensor  # [B, N]; -1 marks padding
+
+
+# Raw maps, targets and whether training is in its last, unaugmented epochs -> named terms, whose sum is the loss.
+Loss = Callable[[list[Tensor], Targets, bool], dict[str, Tensor]]
+
+
+@dataclass(frozen=True)
+class Family:
+    """A network takes [B, 3, H, W] as `Manifest.preprocess` says and returns one raw map per `Manifest.heads`.
+
+    Fusion folds every module that has both a `conv` and a `bn` attribute.
+    """
+
+    build: Callable[[Manifest], nn.Module]
+    loss: Callable[[Manifest], Loss]
+    # For each parameter whose first dimension depends on the classes: the class of each row, or -1 for shared rows.
+    class_rows: Callable[[Manifest], dict[str, list[int]]]

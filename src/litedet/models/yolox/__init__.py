@@ -1,0 +1,1 @@
+"""YOLOX and its ti-lite variant."""

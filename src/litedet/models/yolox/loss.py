@@ -1,0 +1,6 @@
+from litedet.core.manifest import Manifest
+from litedet.models.family import Loss
+
+
+def yolox_loss(manifest: Manifest) -> Loss:
+    raise NotImplementedError

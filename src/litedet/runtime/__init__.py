@@ -1,0 +1,1 @@
+"""Running an ONNX detector on images and video, with no torch."""
