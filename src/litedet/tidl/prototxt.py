@@ -1,0 +1,80 @@
+"""The prototxt that tells TI's compiler where the raw heads are and how to turn them into detections."""
+
+from collections.abc import Sequence
+
+from google.protobuf import text_format
+
+from litedet.core.errors import LitedetError
+from litedet.core.manifest import Manifest
+from litedet.tidl.schema import MetaArch
+
+TIDL_VERSIONS = "8.6 to 11.2"
+CODE_TYPE_OF = {"yolox": "CODE_TYPE_YOLO_X", "yolov3": "CENTER_SIZE_EXP"}
+TWO_OUTPUT_FRAMEWORK = "MMDetection"
+_ONE_OUTPUT_FRAMEWORK = "YOLOv5"  # TI's name for the six-column layout, in its YOLOX files too
+_META_ARCH_TYPES = {"yolox": 6, "yolov3": 4}
+_CELLS_PER_OBJECT = 10  # the most that YOLOX's training assigns to one object
+_MIN_TOP_K = 1000
+
+
+def why_no_prototxt(manifest: Manifest) -> str | None:
+    """Why no prototxt can describe this model, or None when one can."""
+    if manifest.box_coding not in CODE_TYPE_OF:
+        return f"TI's compiler has no meta-architecture for {manifest.box_coding} boxes"
+    return None
+
+
+def meta_arch_type(manifest: Manifest) -> int:
+    """The compile option `object_detection:meta_arch_type`."""
+    _require_prototxt(manifest)
+    return _META_ARCH_TYPES[manifest.box_coding]
+
+
+def prototxt_text(manifest: Manifest, outputs: Sequence[str], heads: Sequence[str] | None = None) -> str:
+    """The prototxt of a graph with these outputs. `heads` names its raw head tensors where they are not ours."""
+    _require_prototxt(manifest)
+    height, width = manifest.input_size
+    thresholds = manifest.thresholds
+    layer = {
+        "yolo_param": [
+            {
+                "input": name,
+                "anchor_width": [_anchor(w, width) for w, _ in head.anchors],
+                "anchor_height": [_anchor(h, height) for _, h in head.anchors],
+            }
+            for head, name in zip(manifest.heads, heads or [head.name for head in manifest.heads], strict=True)
+        ],
+        "detection_output_param": {
+            "num_classes": len(manifest.classes),
+            "share_location": True,
+            "background_label_id": -1,
+            "nms_param": {
+                "nms_threshold": thresholds.iou,
+                # The graph has no cap before NMS, so leave room for `keep` objects of one class.
+                "top_k": max(_MIN_TOP_K, _CELLS_PER_OBJECT * thresholds.keep),
+            },
+            "code_type": CODE_TYPE_OF[manifest.box_coding],
+            "keep_top_k": thresholds.keep,
+            "confidence_threshold": thresholds.conf,
+        },
+        "name": manifest.box_coding,
+        "in_width": width,
+        "in_height": height,
+        "output": outputs,
+        "framework": TWO_OUTPUT_FRAMEWORK if len(outputs) == 2 else _ONE_OUTPUT_FRAMEWORK,
+    }
+    return text_format.MessageToString(MetaArch(name=manifest.box_coding, tidl_yolo=[layer]))
+
+
+def anchor_pixels(value: float, side: int) -> float:
+    """What a prototxt's anchor means on the device, which takes values up to 1 as a share of the input."""
+    return value if value > 1 else value * side
+
+
+def _anchor(pixels: float, side: int) -> float:
+    return pixels if pixels > 1 else pixels / side
+
+
+def _require_prototxt(manifest: Manifest) -> None:
+    if reason := why_no_prototxt(manifest):
+        raise LitedetError(f"{manifest.model}: {reason}")
