@@ -2,7 +2,8 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import NamedTuple
+from pathlib import Path
+from typing import Any, NamedTuple
 
 from torch import Tensor, nn
 
@@ -31,3 +32,12 @@ class Family:
     loss: Callable[[Manifest], Loss]
     # For each parameter whose first dimension depends on the classes: the class of each row, or -1 for shared rows.
     class_rows: Callable[[Manifest], dict[str, list[int]]]
+    # A manifest whose classes, architecture, input size or anchors were just changed, with the rest made to agree.
+    revise: Callable[[Manifest], Manifest] = lambda manifest: manifest
+    # Recipe values that differ from the trainer's own, given whether training starts from trained weights.
+    recipe: Callable[[Manifest, bool], dict[str, Any]] = lambda manifest, fine_tuning: {}
+    # The backbone's modules by name, from the input on. A recipe's `freeze` counts them.
+    stages: Callable[[Manifest], list[str]] = lambda manifest: ["backbone"]
+    anchored: bool = False  # whether the heads' anchors may be fitted to a dataset
+    # Writes the family's own file formats beside a run's best checkpoint.
+    companions: Callable[[Path, nn.Module, Manifest], None] = lambda checkpoint, network, manifest: None

@@ -1,9 +1,11 @@
 """YOLOX as shared code sees it."""
 
+from typing import Any
+
 from litedet.core.manifest import Manifest
 from litedet.models.family import Family
 from litedet.models.yolox.loss import yolox_loss
-from litedet.models.yolox.network import Yolox
+from litedet.models.yolox.network import Architecture, Yolox
 
 
 def _class_rows(manifest: Manifest) -> dict[str, list[int]]:
@@ -13,4 +15,19 @@ def _class_rows(manifest: Manifest) -> dict[str, list[int]]:
     }
 
 
-YOLOX = Family(build=Yolox, loss=yolox_loss, class_rows=_class_rows)
+def _recipe(manifest: Manifest, fine_tuning: bool) -> dict[str, Any]:
+    """From scratch, upstream augments its two smallest models less."""
+    width = Architecture.of(manifest).width
+    if fine_tuning:
+        return {"freeze": 2}
+    if width >= 0.5:
+        return {}
+    gentle = {"random_size": (10, 20), "mosaic_scale": (0.5, 1.5), "enable_mixup": False}
+    return gentle | {"mosaic_prob": 0.5 if width <= 0.25 else 1.0}
+
+
+def _stages(manifest: Manifest) -> list[str]:
+    return [f"backbone.backbone.{stage}" for stage in ("stem", "dark2", "dark3", "dark4", "dark5")]
+
+
+YOLOX = Family(build=Yolox, loss=yolox_loss, class_rows=_class_rows, recipe=_recipe, stages=_stages)
