@@ -1,12 +1,14 @@
 """The prototxt that tells TI's compiler where the raw heads are and how to turn them into detections."""
 
 from collections.abc import Sequence
+from typing import Any
 
+import numpy as np
 from google.protobuf import text_format
 
 from litedet.core.errors import LitedetError
-from litedet.core.manifest import Manifest
-from litedet.tidl.schema import MetaArch
+from litedet.core.manifest import Manifest, Thresholds
+from litedet.tidl.schema import MetaArch, YoloLayer
 
 TIDL_VERSIONS = "8.6 to 11.2"
 CODE_TYPE_OF = {"yolox": "CODE_TYPE_YOLO_X", "yolov3": "CENTER_SIZE_EXP"}
@@ -50,8 +52,7 @@ def prototxt_text(manifest: Manifest, outputs: Sequence[str], heads: Sequence[st
             "background_label_id": -1,
             "nms_param": {
                 "nms_threshold": thresholds.iou,
-                # The graph has no cap before NMS, so leave room for `keep` objects of one class.
-                "top_k": max(_MIN_TOP_K, _CELLS_PER_OBJECT * thresholds.keep),
+                "top_k": top_k(thresholds),
             },
             "code_type": CODE_TYPE_OF[manifest.box_coding],
             "keep_top_k": thresholds.keep,
@@ -66,9 +67,15 @@ def prototxt_text(manifest: Manifest, outputs: Sequence[str], heads: Sequence[st
     return text_format.MessageToString(MetaArch(name=manifest.box_coding, tidl_yolo=[layer]))
 
 
-def anchor_pixels(value: float, side: int) -> float:
-    """What a prototxt's anchor means on the device, which takes values up to 1 as a share of the input."""
-    return value if value > 1 else value * side
+def top_k(thresholds: Thresholds) -> int:
+    """Candidates of one class that enter the device's NMS. The graph has no such cap, so leave room for a crowd."""
+    return max(_MIN_TOP_K, _CELLS_PER_OBJECT * thresholds.keep)
+
+
+def level_anchors(level: Any, layer: YoloLayer) -> np.ndarray:
+    """One `yolo_param`'s anchors as [A, 2] pixels. The device takes values up to 1 as a share of the input."""
+    anchors = np.column_stack([level.anchor_width, level.anchor_height])
+    return np.where(anchors > 1, anchors, anchors * (layer.in_width, layer.in_height))
 
 
 def _anchor(pixels: float, side: int) -> float:

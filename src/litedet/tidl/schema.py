@@ -13,6 +13,7 @@ CODE_TYPES = (
     "CORNER", "CENTER_SIZE", "CORNER_SIZE", "CENTER_SIZE_EXP", "CENTER_SIZE_YXHW", "CODE_TYPE_YOLO_V5",
     "CODE_TYPE_YOLO_X", "CODE_TYPE_3DOD", "CODE_TYPE_DIST2BBOX",
 )  # fmt: skip
+YOLO_CODE_TYPES = ("CODE_TYPE_YOLO_X", "CODE_TYPE_YOLO_V5", "CENTER_SIZE_EXP")
 
 # Field name: number and type; a list means repeated. Nothing is required, so that the checker can name what is missing.
 _MESSAGES: dict[str, dict[str, tuple[int, str | list[str]]]] = {
