@@ -9,11 +9,16 @@ from litedet.core.classes import COCO_CLASSES
 from litedet.core.errors import LitedetError, blame
 from litedet.core.manifest import Manifest, anchor_free_heads
 from litedet.models.family import Family
+from litedet.models.yolov1.family import YOLOV1
+from litedet.models.yolov1.networks import yolov1, yolov1_tiny
+from litedet.models.yolov3.family import YOLOV3
+from litedet.models.yolov3.networks import yolov3, yolov3_tiny
 from litedet.models.yolox.family import YOLOX
 from litedet.models.yolox.network import Architecture
 
 _TI = "https://software-dl.ti.com/jacinto7/esd/modelzoo/latest/models/vision/detection/coco/edgeai-yolox/"
 _MEGVII = "https://github.com/Megvii-BaseDetection/YOLOX/releases/download/0.1.1rc0/"
+_DARKNET = "https://pjreddie.com/media/files/"
 
 
 @dataclass(frozen=True)
@@ -45,7 +50,7 @@ def _megvii(size: str, side: int, depth: float, width: float, ap: float | None) 
     return _yolox(f"yolox-{size}", side, shape, f"{_MEGVII}yolox_{size}.pth", ap)
 
 
-FAMILIES: dict[str, Family] = {"yolox": YOLOX}
+FAMILIES: dict[str, Family] = {"yolox": YOLOX, "yolov3": YOLOV3, "yolov1": YOLOV1}
 MODELS: dict[str, ModelSpec] = {
     spec.manifest.model: spec
     for spec in (
@@ -62,6 +67,12 @@ MODELS: dict[str, ModelSpec] = {
         _yolox(
             "yolox-darknet53", 640, Architecture(act="lrelu", backbone="darknet53"), f"{_MEGVII}yolox_darknet.pth", None
         ),
+        ModelSpec(yolov3("yolov3", 608), f"{_DARKNET}yolov3.weights", 33.0),
+        ModelSpec(yolov3("yolov3-spp", 608, spp=True), f"{_DARKNET}yolov3-spp.weights"),
+        ModelSpec(yolov3_tiny("yolov3-tiny", 416), f"{_DARKNET}yolov3-tiny.weights"),
+        ModelSpec(yolov3("yolov3-ti-lite", 416, activation="relu")),
+        ModelSpec(yolov1("yolov1")),
+        ModelSpec(yolov1_tiny("yolov1-tiny")),
     )
 }
 

@@ -1,0 +1,1 @@
+"""YOLOv1: its built-in networks and its loss."""

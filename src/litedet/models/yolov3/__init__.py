@@ -1,0 +1,1 @@
+"""YOLOv3: its built-in networks and its loss."""
