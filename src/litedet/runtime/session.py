@@ -47,15 +47,7 @@ def open_session(
         options.add_initializer(name, value)
     providers = {CPU_PROVIDER: {}} if provider == CPU_PROVIDER else {provider: provider_options or {}, CPU_PROVIDER: {}}
     with blame(source, "ONNXRuntime cannot load it", Exception):
-        session = ort.InferenceSession(
-            model,
-            options,
-            list(providers),
-            list(providers.values()),
-            enable_fallback=False,
-            # It would merge a threshold with any equal constant, and the override would be lost.
-            disabled_optimizers=["ConstantSharing"],
-        )
+        session = ort.InferenceSession(model, options, list(providers), list(providers.values()), enable_fallback=False)
     if session.get_providers()[0] != provider:
         raise LitedetError(f"{source}: provider {provider} did not start")
     session.borrowed_values = values  # ONNXRuntime does not copy them
