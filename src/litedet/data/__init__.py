@@ -1,0 +1,1 @@
+"""Labelled images: one reader for each format, the checks, and the writers."""

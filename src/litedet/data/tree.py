@@ -1,0 +1,76 @@
+"""The files below a folder, listed once. Paths are strings here: a dataset has up to millions of them."""
+
+import os
+from collections import defaultdict
+from collections.abc import Iterator
+from pathlib import Path
+
+from litedet.core.errors import LitedetError, blame
+from litedet.runtime.images import IMAGE_SUFFIXES
+
+MAX_FILES = 10_000_000
+MAX_DEPTH = 32
+OUR_MARK = ".litedet.json"  # in every dataset folder that we write
+
+
+def folder_of(path: str) -> str:
+    return path.rpartition("/")[0]
+
+
+def name_of(path: str) -> str:
+    return path.rpartition("/")[2]
+
+
+def stem_of(path: str) -> str:
+    name = name_of(path)
+    return name.rpartition(".")[0] or name
+
+
+def absolute(path: Path) -> Path:
+    """Without `..`, but with links kept: a linked folder's neighbours are those of the link."""
+    return Path(os.path.abspath(path))  # noqa: PTH100
+
+
+class Tree:
+    def __init__(self, root: Path) -> None:
+        self.root = absolute(root)
+        self.nested_outputs: list[Path] = []  # datasets that we wrote inside this one, and that are no part of it
+        self._by_suffix: dict[str, list[str]] = defaultdict(list)
+        with blame(root, "cannot be listed", OSError):
+            for count, path in enumerate(self._walk(self.root.as_posix(), ())):
+                if count == MAX_FILES:
+                    raise LitedetError(f"{root}: holds more than the limit of {MAX_FILES:,} files")
+                self._by_suffix[path[path.rfind(".") :].lower()].append(path)
+
+    def _walk(self, folder: str, above: tuple[tuple[int, int], ...]) -> Iterator[str]:
+        status = Path(folder).stat()
+        identity = (status.st_dev, status.st_ino)
+        if identity in above:  # a link back to a parent
+            return
+        if len(above) > MAX_DEPTH:
+            raise LitedetError(f"{self.root}: has folders nested deeper than the limit of {MAX_DEPTH}")
+        if above and Path(folder, OUR_MARK).exists():
+            self.nested_outputs.append(Path(folder))
+            return
+        with os.scandir(folder) as entries:
+            listed = [(e.name, e.is_dir()) for e in entries if e.name[0] != "." and e.name != "__MACOSX"]
+        for name, is_folder in sorted(listed):
+            if is_folder:
+                yield from self._walk(f"{folder}/{name}", (*above, identity))
+            else:
+                yield f"{folder}/{name}"
+
+    def files(self, *suffixes: str) -> list[str]:
+        return sorted(path for suffix in suffixes for path in self._by_suffix.get(suffix, ()))
+
+    def top_files(self, *suffixes: str) -> list[str]:
+        root = self.root.as_posix()
+        return [path for path in self.files(*suffixes) if folder_of(path) == root]
+
+    @property
+    def images(self) -> list[str]:
+        return self.files(*IMAGE_SUFFIXES)
+
+    def folders_to(self, path: str) -> list[str]:
+        """The names of the folders between the root and this file."""
+        return folder_of(path).removeprefix(self.root.as_posix()).split("/")[1:]

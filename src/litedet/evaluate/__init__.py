@@ -1,0 +1,1 @@
+"""COCO and VOC metrics over any detector."""

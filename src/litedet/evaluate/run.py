@@ -1,0 +1,60 @@
+"""Running any detector over labelled images."""
+
+from collections.abc import Callable, Sequence
+
+import numpy as np
+
+from litedet.core.classes import match_classes, numbered_classes
+from litedet.core.console import track
+from litedet.core.detections import Detections
+from litedet.core.errors import LitedetError
+from litedet.data.dataset import Sample
+from litedet.evaluate.evaluation import Evaluation
+from litedet.runtime.images import prefetch, read_image
+
+__all__ = ["Evaluation", "evaluate_detector", "label_map"]
+
+
+def evaluate_detector(
+    detect: Callable[[np.ndarray], Detections],
+    model_classes: tuple[str, ...],
+    samples: Sequence[Sample],
+    data_classes: tuple[str, ...],
+) -> Evaluation:
+    """COCO AP of `detect`, which takes a BGR image. Detections of classes that the data lacks are set aside."""
+    to_data = label_map(model_classes, data_classes)
+    samples, results = list(samples), []
+    for image in track(prefetch(_image_of, samples), "Evaluating", len(samples)):
+        found = detect(image)
+        labels = to_data[found.labels]
+        results.append(Detections(found.boxes, found.scores, labels)[labels >= 0])
+    return Evaluation(samples, results, data_classes)
+
+
+def label_map(model_classes: tuple[str, ...], data_classes: tuple[str, ...]) -> np.ndarray:
+    """The data's index for each of the model's classes, or -1."""
+    model_classes, data_classes = tuple(model_classes), tuple(data_classes)
+    count = len(model_classes)
+    placeholders = count == len(data_classes) and numbered_classes(count) in (model_classes, data_classes)
+    if placeholders and set(model_classes) != set(data_classes):  # digits on both sides are real names
+        return np.arange(count)
+    places = match_classes(model_classes, data_classes)
+    if all(place is None for place in places):
+        unnamed = any(names == numbered_classes(len(names)) for names in (model_classes, data_classes))
+        raise LitedetError(
+            f"the model's {count} classes ({_some(model_classes)}) and the data's {len(data_classes)} "
+            f"({_some(data_classes)}) have no name in common{'; name the numbered ones with --classes' * unnamed}"
+        )
+    return np.array([-1 if place is None else place for place in places])
+
+
+def _some(names: tuple[str, ...]) -> str:
+    return ", ".join(names[:3]) + ", ..." * (len(names) > 3)
+
+
+def _image_of(sample: Sample) -> np.ndarray:
+    image = read_image(sample.image)
+    height, width = image.shape[:2]
+    if (height, width) != (sample.height, sample.width):
+        raise LitedetError(f"{sample.image}: is {width}x{height} but its labels state {sample.width}x{sample.height}")
+    return image
