@@ -36,16 +36,16 @@ class Recipe(Record, frozen=True, kw_only=True):
     exp_name: Text = ""
     seed: Annotated[int, Meta(ge=0, lt=2**32)] = 0
     eval_interval: Interval | None = 10  # epochs; None validates five times a run
-    print_interval: Interval = 10  # steps between updates of the loss on the progress bar
+    print_interval: Interval | None = None  # steps between lines with the loss
     save_history_ckpt: bool = False  # keep epoch_N_ckpt.pth at every validation
     test_conf: Odds = EVAL_THRESHOLDS.conf
     nmsthre: Odds = EVAL_THRESHOLDS.iou
     logger: Literal["csv", "tensorboard"] = "csv"
-    visualize: bool = False  # draw a grid of validation predictions
 
     # The machine
     device_type: Literal["auto", "cpu", "cuda", "mps"] = "auto"
     fp16: bool = False
+    channels_last: bool = True
     data_num_workers: Annotated[int, Meta(ge=0, le=256)] | None = None
     cache: bool = False  # small sets are cached unasked
 

@@ -13,10 +13,9 @@ from litedet.core.manifest import MAX_CLASSES, Manifest, Record, Side
 from litedet.models.checkpoint import Model
 from litedet.models.table import MODELS, family_of, find_model
 from litedet.models.weights import load_weights
+from litedet.train.folder import BEST, LATEST
 from litedet.train.recipe import Recipe, Settings, to_recipe
 from litedet.train.settings import parse_overrides, read_settings
-
-BEST, LATEST = "best_ckpt.pth", "latest_ckpt.pth"
 
 
 class ModelSettings(Record, frozen=True):
@@ -62,7 +61,8 @@ def select(
         name = str(layer.get("model") or name or "")
     base = _from_cfg(exp_file, names) if exp_file and is_cfg else find_model(name).manifest if name else None
 
-    wanted, settings = ModelSettings(), {}
+    wanted = ModelSettings()
+    settings: dict[str, Any] = {}
     for source, layer in layers:
         wanted = _take_model_settings(layer, wanted, base, source)
         recipe = to_recipe(layer, source, [*ModelSettings.__struct_fields__, *(base.architecture if base else ())])

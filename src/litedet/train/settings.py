@@ -63,7 +63,9 @@ def _tidy(settings: dict[str, Any], source: Path | str) -> dict[str, Any]:
     for key, plain in _PLAIN_DETECTION.items():
         if (value := settings.pop(key, plain[0])) not in plain:
             raise LitedetError(f"{source}: {key} {value!r:.60} is not supported; litedet trains 2D detectors only")
-    settings.pop("img_folder_names", None)  # the images are found from the annotations
+    # The images are found from the annotations, and predictions are always drawn.
+    for key in ("img_folder_names", "visualize"):
+        settings.pop(key, None)
     if settings.get("seed", 0) is None:
         del settings["seed"]
     for key in _SIZES:

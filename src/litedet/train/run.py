@@ -1,0 +1,147 @@
+"""`litedet train` as a function."""
+
+import logging
+import math
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+
+import msgspec
+import torch
+
+from litedet.core.errors import LitedetError
+from litedet.core.files import refuse_overwrite
+from litedet.data.check import require_usable
+from litedet.data.dataset import Dataset
+from litedet.data.load import load_dataset
+from litedet.models.checkpoint import Model, load_checkpoint
+from litedet.train.distributed import ONE_MACHINE, Cluster, Team, launch, pick_device
+from litedet.train.folder import BEST, LATEST, PROGRESS, checkpoints, read_progress, refuse_used
+from litedet.train.loop import fit
+from litedet.train.recipe import Recipe, Settings, make_recipe, to_recipe
+from litedet.train.select import Selection, select
+from litedet.train.start import starting_model, with_fitted_anchors
+
+log = logging.getLogger(__name__)
+
+COCO_FOLDER = Path("datasets", "COCO")
+CPU_BATCH = 16  # upstream's 64 is for eight GPUs, and at 640 pixels outgrows a computer's RAM
+FEW_STEPS = 5000
+
+
+def train(
+    name: str | None = None,
+    data: Path | None = None,
+    *,
+    exp_file: Path | None = None,
+    ckpt: str | None = None,
+    output_dir: Path | None = None,
+    experiment_name: str | None = None,
+    settings: Settings | None = None,
+    overrides: Sequence[str] = (),
+    classes: Path | None = None,
+    images: Path | None = None,
+    features: str | None = None,
+    resume: bool = False,
+    start_epoch: int | None = None,
+    overwrite: bool = False,
+    qat_target: str | None = None,
+    cluster: Cluster = ONE_MACHINE,
+) -> Path:
+    """Trains a model, from scratch or from `ckpt`, and returns the path of the best checkpoint.
+
+    `settings` are recipe keys, such as `{"max_epoch": 10}`. With `resume`, a run that saved nothing starts anew.
+    """
+    if resume and overwrite:
+        raise LitedetError("--resume continues a run and --overwrite discards it; choose one")
+    if start_epoch is not None and (start_epoch < 1 or not resume):
+        raise LitedetError("--start_epoch counts from 1 and needs --resume")
+    selection = select(name, exp_file, overrides, experiment_name=experiment_name, classes=classes)
+    given = {**selection.settings, **(settings or {})} | ({"data_dir": str(data)} if data else {})
+    if output_dir:
+        given |= {"output_dir": str(output_dir), "exp_name": experiment_name or ""}
+    elif "exp_name" not in given and ckpt and Path(ckpt).is_file():
+        given["exp_name"] = load_checkpoint(Path(ckpt)).manifest.model
+    asked = to_recipe(given, "the command line")
+
+    if resume and (source := _resumable(asked.folder, ckpt)):
+        model, recipe = _resumed(source, selection, given, start_epoch)
+        dataset = open_dataset(recipe, images, classes)
+    else:
+        if not overwrite and not (resume and checkpoints(asked.folder) == [asked.folder / BEST]):
+            refuse_used(asked.folder)
+        refuse_overwrite(checkpoints(asked.folder), [Path(path) for path in (ckpt, features) if path])
+        dataset = open_dataset(asked, images, classes)
+        model, recipe = _started(selection, given, ckpt, features, dataset)
+        resume, overwrite = False, overwrite or resume
+
+    if qat_target is not None:
+        from litedet.train.qat import train_qat
+
+        return train_qat(model, dataset, recipe, qat_target)
+    if cluster.devices is None and model.manifest.weights == "random" and recipe.device_type in ("auto", "cuda"):
+        cluster = replace(cluster, devices=torch.cuda.device_count())
+    launch(partial(_fit_as_member, model, dataset, recipe, resume, overwrite), cluster, recipe.device_type)
+    return recipe.folder / BEST
+
+
+def _fit_as_member(model: Model, dataset: Dataset, recipe: Recipe, resume: bool, overwrite: bool, team: Team) -> None:
+    fit(model, dataset, recipe, resume=resume, overwrite=overwrite, team=team)
+
+
+def open_dataset(recipe: Recipe, images: Path | None = None, classes: Path | None = None) -> Dataset:
+    """The recipe's dataset, checked before any time is spent on it."""
+    if recipe.data_dir is None and not COCO_FOLDER.is_dir():
+        raise LitedetError(f"no dataset: give one with --data, or put COCO in {COCO_FOLDER}")
+    dataset = load_dataset(
+        Path(recipe.data_dir or COCO_FOLDER),
+        images=images,
+        classes=classes,
+        train_ann=recipe.train_ann,
+        val_ann=recipe.val_ann,
+    )
+    dataset = require_usable(dataset)
+    return replace(dataset, splits=dict(zip(("train", "val"), dataset.training_splits(), strict=True)))
+
+
+def _resumable(folder: Path, ckpt: str | None) -> Path | None:
+    """The run's latest checkpoint. `-c` may name an earlier one, or one for an empty folder to take over."""
+    latest, named = folder / LATEST, Path(ckpt or "")
+    if named.suffix == ".pth" and named.is_file() and (not latest.exists() or named.parent.samefile(folder)):
+        extras = load_checkpoint(named).extras
+        if PROGRESS in extras:
+            return named
+        if "optimizer" in extras:
+            log.warning("%s: upstream's optimiser state cannot be resumed; fine-tuning from its weights", named)
+    return latest if latest.exists() else None
+
+
+def _resumed(path: Path, selection: Selection, given: Settings, start_epoch: int | None) -> tuple[Model, Recipe]:
+    """The run goes on under its own recipe, changed only by what is given now."""
+    model = load_checkpoint(path)
+    if selection.manifest and selection.manifest.model != model.manifest.model:
+        raise LitedetError(f"{path}: is a run of {model.manifest.model}, not of {selection.manifest.model}")
+    progress = read_progress(model, path)
+    if start_epoch is not None:
+        earlier = [row for row in progress.history if row["epoch"] < start_epoch]
+        model.extras[PROGRESS] = msgspec.json.encode(progress.replace(epoch=start_epoch - 1, history=earlier)).decode()
+    log.info("Resuming %s, which has trained for %d epochs", path, progress.epoch)
+    return model, to_recipe({**progress.recipe, "output_dir": Recipe().output_dir, **given}, path)
+
+
+def _started(
+    selection: Selection, given: Settings, ckpt: str | None, features: str | None, dataset: Dataset
+) -> tuple[Model, Recipe]:
+    if selection.num_classes not in (None, len(dataset.classes)):
+        log.warning("num_classes is %d, but the dataset's %d are used", selection.num_classes, len(dataset.classes))
+    seed, training = to_recipe(given, "the recipe").seed, dataset.split("train")
+    model = starting_model(selection, ckpt, features, dataset.classes, seed)
+    fine_tuning = ckpt not in (None, "random") or features is not None
+    recipe = make_recipe(model.manifest, given, fine_tuning=fine_tuning)
+    if "batch_size" not in given and pick_device(recipe.device_type).type == "cpu":
+        recipe = recipe.replace(batch_size=min(recipe.batch_size, CPU_BATCH))
+    steps = recipe.epochs(len(training)) * math.ceil(len(training) / recipe.batch_size)
+    if not fine_tuning and steps < FEW_STEPS and recipe.optimizer == "sgd":
+        log.warning("%s steps are very few to learn from scratch; -c coco starts from trained weights", f"{steps:,}")
+    return with_fitted_anchors(model, training, seed) if recipe.fit_anchors else model, recipe
