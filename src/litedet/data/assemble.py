@@ -62,7 +62,8 @@ def assemble(reading: Reading, parts: Sequence[Columns], format: str) -> Dataset
     if UNSPLIT in splits and len(splits) > 1:
         splits["other"] = splits.pop(UNSPLIT)
     ordered = {name: splits[name] for name in ("train", "val", "test", *splits) if name in splits}
-    return Dataset(classes, ordered, reading.source, format, tuple(reading.problems))
+    files = {file for part in parts for file in part.sources}
+    return Dataset(classes, ordered, reading.source, format, tuple(reading.problems), label_files=files)
 
 
 def no_images(source: Path, problems: Sequence[Problem]) -> LitedetError:

@@ -30,7 +30,7 @@ def require_usable(dataset: Dataset) -> Dataset:
 def check_dataset(dataset: Dataset) -> Dataset:
     """The dataset without its unusable images, and with every problem in `problems`."""
     dataset = check_images(dataset)
-    return replace(dataset, problems=(*dataset.problems, *_leaks(dataset), *_class_problems(dataset)))
+    return replace(dataset, problems=(*dataset.problems, *_leaks(dataset), *class_problems(dataset)))
 
 
 def check_images(dataset: Dataset) -> Dataset:
@@ -94,7 +94,7 @@ def class_counts(samples: Sequence[Sample], classes: int) -> np.ndarray:
     return np.bincount(np.concatenate([np.zeros(0, np.int64), *labels]), minlength=classes)
 
 
-def _class_problems(dataset: Dataset) -> Iterator[Problem]:
+def class_problems(dataset: Dataset) -> Iterator[Problem]:
     counts = {name: class_counts(samples, len(dataset.classes)) for name, samples in dataset.splits.items()}
     source = str(dataset.source)
     for label, name in enumerate(dataset.classes):

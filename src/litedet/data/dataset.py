@@ -1,7 +1,7 @@
 """Labelled images in memory, whatever format they came from."""
 
 import logging
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from itertools import chain
 from pathlib import Path
@@ -44,9 +44,15 @@ class Dataset:
     format: str = "memory"
     problems: tuple[Problem, ...] = ()
     model_labelled: bool = False
+    label_files: Collection[str] = ()
 
     def __iter__(self) -> Iterator[Sample]:
         return chain.from_iterable(self.splits.values())
+
+    @property
+    def files(self) -> Iterator[Path]:
+        """What was read, and must never be written over."""
+        return chain([self.source], map(Path, self.label_files), (sample.image for sample in self))
 
     def split_name(self, name: str | None = None) -> str:
         """The split that `name` means; with None the validation split, else test, else the only one."""

@@ -56,17 +56,20 @@ def load_dataset(
         raise LitedetError(f"{path}: no such file or folder")
     tree = Tree(path) if path.is_dir() else None
     reading = Reading(path, ImageFinder(images), read_classes(classes) if classes else None, tree)
+    files: list[str] = []
     if chosen := {split: name for split, name in (("train", train_ann), ("val", val_ann)) if name}:
         format, parts = "coco", coco.read_splits(reading, _chosen_files(reading, chosen))
     elif found := _detect(reading):
-        format, parts = found[0], READERS[found[0]](reading, found[1])
+        format, files = found
+        parts = READERS[format](reading, files)
     elif tree and len(tree.nested_outputs) == 1:
         return load_dataset(tree.nested_outputs[0], images=images, classes=classes)
     else:
         raise LitedetError(f"{path}: holds no labels in COCO, VOC, YOLO, CSV, PASCAL, CVAT or LabelMe form")
     if tree and format in ("voc", "labelme", "pascal"):
         _report_unlabelled(reading, tree, parts)
-    return replace(assemble(reading, parts, format), model_labelled=_is_model_labelled(path))
+    dataset = assemble(reading, parts, format)
+    return replace(dataset, model_labelled=_is_model_labelled(path), label_files={*files, *dataset.label_files})
 
 
 def _detect(reading: Reading) -> tuple[str, list[str]] | None:

@@ -10,7 +10,7 @@ from litedet.runtime.images import IMAGE_SUFFIXES
 
 MAX_FILES = 10_000_000
 MAX_DEPTH = 32
-OUR_MARK = ".litedet.json"  # in every dataset folder that we write
+OUR_MARK = ".litedet"  # in every dataset folder that we write
 
 
 def folder_of(path: str) -> str:

@@ -33,7 +33,7 @@ class Writer(NamedTuple):
 WRITERS = {
     "coco": Writer(coco.write, "images/{split}", ("annotations", "images")),
     "voc": Writer(voc.write, "JPEGImages", ("Annotations", "ImageSets", "JPEGImages", "classes.txt")),
-    "yolo": Writer(yolo.write, "images/{split}", ("images", "labels", "data.yaml", "classes.txt")),
+    "yolo": Writer(yolo.write, "images/{split}", ("images", "labels", "data.yaml")),
 }
 
 
@@ -57,6 +57,11 @@ def write_dataset(dataset: Dataset, format: str, folder: Path) -> None:
     refuse_source(dataset, folder)
     if format == "voc" and (odd := next(filter(_NOT_IN_XML.search, dataset.classes), None)):
         raise LitedetError(f"{dataset.source}: the class name {odd!r} has a character that XML cannot hold")
+    if "other" in dataset.splits:
+        splits = dict(dataset.splits)
+        log.warning(f"images that were in no split, written as training images: {len(splits['other']):,}")
+        splits["train"] = [*splits.get("train", ()), *splits.pop("other")]
+        dataset = replace(dataset, splits=splits)
     with staged(folder) as stage:
         writer.write(copy_images(dataset, stage, writer.image_folder), stage)
         write_notes(dataset, stage, "classes.txt" in writer.entries)
@@ -76,7 +81,7 @@ def write_notes(dataset: Dataset, stage: Path, classes: bool) -> None:
 
 
 def copy_images(
-    dataset: Dataset, stage: Path, image_folder: str, copy: Callable[[Path, Path], object] = shutil.copyfile
+    dataset: Dataset, stage: Path, image_folder: str, copy: Callable[[Path, Path], Path] = shutil.copyfile
 ) -> Dataset:
     """The dataset with its images copied below `stage`, each under a stem of its own."""
     names, splits = _Names(), {}
@@ -87,9 +92,8 @@ def copy_images(
         folder.mkdir(parents=True, exist_ok=True)
         copies: list[Sample] = []
         for sample in track(samples, f"Copying {split}"):
-            copies.append(replace(sample, image=folder / names.of(sample.image)))
             with blame(sample.image, "cannot be copied", OSError):
-                copy(sample.image, copies[-1].image)
+                copies.append(replace(sample, image=copy(sample.image, folder / names.of(sample.image))))
         if copies:
             splits[split] = copies
     if names.changed:

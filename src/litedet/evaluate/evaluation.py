@@ -9,6 +9,7 @@ import numpy as np
 
 from litedet.core.detections import Detections
 from litedet.core.errors import LitedetError
+from litedet.core.manifest import Thresholds
 from litedet.data.dataset import Sample
 from litedet.evaluate import voc
 from litedet.evaluate.coco import SIZES, coco_precision
@@ -54,11 +55,15 @@ class Evaluation:
         """The one score threshold, for all classes, with the best F1 at IoU 0.5."""
         return voc.best_f1(self._curves[1])
 
+    @property
+    def conf(self) -> float:
+        """The score threshold for confusion and pictures: that of the best F1, where there is one."""
+        return self.best_f1.threshold if self.best_f1 else Thresholds().conf
+
     @cached_property
     def confusion(self) -> np.ndarray:
-        """At the threshold of the best F1: counts by [true, predicted] class, with background last."""
-        conf = self.best_f1.threshold if self.best_f1 else 0.0
-        return voc.confusion_matrix(self.samples, self.results, len(self.classes), conf)
+        """Counts by [true, predicted] class, with background last."""
+        return voc.confusion_matrix(self.samples, self.results, len(self.classes), self.conf)
 
     def to_dict(self) -> dict[str, Any]:
         """Everything, as `litedet eval --json` writes it."""
@@ -81,6 +86,7 @@ class Evaluation:
             },
             "best_f1": asdict(self.best_f1) if self.best_f1 else None,
             "confusion": {
+                "threshold": self.conf,
                 "classes": [self.classes[label] for label in shown],
                 "matrix": self.confusion[np.ix_([*shown, -1], [*shown, -1])].tolist(),
             },
@@ -92,7 +98,7 @@ class Evaluation:
 
     def confused_classes(self) -> list[int]:
         """The classes that occur in the confusion matrix."""
-        return np.flatnonzero((self.confusion.any(axis=0) | self.confusion.any(axis=1))[:-1]).tolist()
+        return np.flatnonzero(self.confusion[:-1].sum(axis=1) + self.confusion[:, :-1].sum(axis=0)).tolist()
 
 
 def _mean(precision: np.ndarray) -> float:

@@ -1,6 +1,8 @@
 """Running any detector over labelled images."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from itertools import islice
+from typing import Protocol
 
 import numpy as np
 
@@ -12,7 +14,11 @@ from litedet.data.dataset import Sample
 from litedet.evaluate.evaluation import Evaluation
 from litedet.runtime.images import prefetch, read_image
 
-__all__ = ["Evaluation", "evaluate_detector", "label_map"]
+
+class BatchDetector(Protocol):
+    classes: tuple[str, ...]
+
+    def batch(self, images: Sequence[np.ndarray]) -> list[Detections]: ...
 
 
 def evaluate_detector(
@@ -22,13 +28,34 @@ def evaluate_detector(
     data_classes: tuple[str, ...],
 ) -> Evaluation:
     """COCO AP of `detect`, which takes a BGR image. Detections of classes that the data lacks are set aside."""
+    return evaluate_batches(lambda images: [detect(images[0])], model_classes, samples, data_classes)
+
+
+def evaluate_batches(
+    detect: Callable[[Sequence[np.ndarray]], list[Detections]],
+    model_classes: tuple[str, ...],
+    samples: Sequence[Sample],
+    data_classes: tuple[str, ...],
+    batch_size: int = 1,
+    workers: int = 1,
+) -> Evaluation:
     to_data = label_map(model_classes, data_classes)
     samples, results = list(samples), []
-    for image in track(prefetch(_image_of, samples), "Evaluating", len(samples)):
-        found = detect(image)
-        labels = to_data[found.labels]
-        results.append(Detections(found.boxes, found.scores, labels)[labels >= 0])
+    for images in image_batches(samples, batch_size, workers):
+        for found in detect(images):
+            if found.labels.max(initial=0) >= len(to_data):
+                raise LitedetError(f"the model found class {found.labels.max()}, but has {len(to_data)} class names")
+            labels = to_data[found.labels]
+            results.append(Detections(found.boxes, found.scores, labels)[labels >= 0])
     return Evaluation(samples, results, data_classes)
+
+
+def image_batches(samples: Sequence[Sample], size: int, workers: int) -> Iterator[list[np.ndarray]]:
+    """The samples' images, read ahead on `workers` threads."""
+    if size < 1 or workers < 0:
+        raise LitedetError(f"the batch size must be 1 or more and the workers 0 or more, not {size} and {workers}")
+    images = iter(track(prefetch(_image_of, samples, max(workers, 1)), "Evaluating", len(samples)))
+    return iter(lambda: list(islice(images, size)), [])
 
 
 def label_map(model_classes: tuple[str, ...], data_classes: tuple[str, ...]) -> np.ndarray:

@@ -72,7 +72,10 @@ def read_folder(reading: Reading, files: Sequence[str]) -> list[Columns]:
     root = tree.root if tree else Path(files[0]).parent
     homes = [Path(folder) for folder in dict.fromkeys(map(folder_of, files))]
     inside = root.name.lower() in (*IMAGE_FOLDERS, *LABEL_FOLDERS) or split_of(root.name) or not (tree and tree.images)
-    names = reading.given_classes or nearby_names([root, *homes, *(root.parents[:2] if inside else ())])
+    above = root.parents[:2] if inside else ()
+    names = reading.given_classes or nearby_names([root, *homes, *above])
+    if not names and (yamls := [path for folder in above if (path := folder / "data.yaml").is_file()]):
+        names = tuple(_described_names(yamls[0], read_yaml(yamls[0], _Description).names))
     lists = {split_of(name) or name: [root / name] for name in _LISTS if tree and _lists_images(root / name)}
     return read_pairs(reading, _listed_pairs(reading, lists, root) if lists else _folder_pairs(reading, files), names)
 
@@ -91,18 +94,18 @@ def _folder_pairs(reading: Reading, files: Sequence[str]) -> Iterator[Pair]:
     images = reading.tree.images if reading.tree else []
     paired = {image: labels.of(image) for image in images}
     for file in sorted({*files, *labels.unused()} - labels.used):
-        image = finder.find(f"{stem_of(file)}.jpg", folder_of(file))
-        if image and not paired.get(image):
-            paired[image] = file
+        found = finder.find(f"{stem_of(file)}.jpg", folder_of(file))
+        if found and not paired.get(found):
+            paired[found] = file
         else:
             _report_orphan(reading, file)
     labelled = {folder_of(image) for image, file in paired.items() if file}
     if reading.tree and not images:  # the labels' folder was named: the images' folders may hold backgrounds too
         paired = {f"{home}/{name}": None for home in labelled for name in finder.listings[home].files} | paired
-    for image, file in sorted(paired.items()):
+    for image, own in sorted(paired.items()):
         folders = reading.tree.folders_to(image) if reading.tree else []
         if folder_of(image) in labelled or any(name.lower() in IMAGE_FOLDERS or split_of(name) for name in folders):
-            yield reading.folder_split(image if images or not file else file), image, file
+            yield reading.folder_split(image if images or not own else own), image, own
         else:
             reading.report(Kind.NO_LABEL_FILE, image, "no image of its folder has one; left out")
 
@@ -257,10 +260,7 @@ def write(dataset: Dataset, stage: Path) -> None:
         (stage / "labels" / split).mkdir(parents=True)
         for sample in samples:
             (stage / "labels" / split / f"{sample.image.stem}.txt").write_text(label_text(sample), encoding="utf-8")
-    folders: dict[str, list[str]] = defaultdict(list)
-    for split in dataset.splits:
-        folders[split if split in ("val", "test") else "train"].append(f"images/{split}")
-    content = {key: paths[0] if len(paths) == 1 else paths for key, paths in folders.items()}
+    content = {split if split in ("val", "test") else "train": f"images/{split}" for split in dataset.splits}
     text = yaml.safe_dump(
         {**content, "nc": len(dataset.classes), "names": list(dataset.classes)}, allow_unicode=True, sort_keys=False
     )
