@@ -1,0 +1,88 @@
+"""TI's files for a YOLOX that some other tool exported."""
+
+import logging
+import tempfile
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Literal
+
+from litedet.core.errors import LitedetError
+from litedet.core.files import refuse_overwrite, staged, write_text
+from litedet.core.manifest import Manifest
+from litedet.core.targets import Target
+from litedet.graph.io import save_graph
+from litedet.graph.network import Network, load_network
+from litedet.graph.tail import with_tail
+from litedet.runtime.tidl import MODEL_FOLDER
+from litedet.tidl.bundle import write_bundle
+from litedet.tidl.check import check_model
+from litedet.tidl.prototxt import prototxt_text
+from litedet.tidl.view import GraphView
+
+log = logging.getLogger(__name__)
+Layout = Literal["detections", "dets_labels"]
+
+
+def adopt_model(
+    model: Path,
+    output: Path,
+    *,
+    conf: float | None = None,
+    iou: float | None = None,
+    layout: Layout | None = None,
+    classes: Path | None = None,
+    target: Target | None = None,
+    calibration: Sequence[Path] = (),
+) -> tuple[Path, Path]:
+    """Write a prototxt for `model`, and return the ONNX file that it fits and its own path.
+
+    An `output` that ends in .prototxt leaves the model as it is where its graph allows. Otherwise a copy with raw
+    heads and a new tail is written too. With `target`, `output` is the folder for TI's tools.
+    """
+    suffix = output.suffix.lower()
+    if target and suffix in (".onnx", ".prototxt"):
+        raise LitedetError(f"{output}: with a target the output is a folder")
+    network = load_network(model, classes)
+    found = network.manifest
+    kind = layout or ("dets_labels" if found.output == "dets_labels" else "detections")
+    manifest = found.replace(output=kind, thresholds=found.thresholds.updated(conf, iou))
+    if target:
+        return _write_folder(model, network, manifest, output, target, calibration)
+    stem = output if suffix in (".onnx", ".prototxt") else output / model.name
+    copy, prototxt = stem.with_suffix(".onnx"), stem.with_suffix(".prototxt")
+    if suffix == ".prototxt":
+        if network.source_heads and found.output == kind:
+            refuse_overwrite([prototxt], [model])
+            outputs = [value.name for value in GraphView(model).outputs]
+            write_text(prototxt, prototxt_text(manifest, outputs, network.source_heads))
+            return model, prototxt
+        if copy.exists():
+            cause = "has no detection output" if network.source_heads else "has no raw head tensors"
+            raise LitedetError(f"{model}: {cause}, so it needs a rewritten copy, and {copy} exists; pass -o NEW.onnx")
+    refuse_overwrite([copy, prototxt], [model])
+    with staged(copy.parent) as stage:
+        _write_pair(network, manifest, stage / copy.name)
+    return copy, prototxt
+
+
+def _write_pair(network: Network, manifest: Manifest, path: Path) -> tuple[Path, Path]:
+    graph = with_tail(network, manifest)
+    write_text(path.with_suffix(".prototxt"), prototxt_text(manifest, [str(v.name) for v in graph.graph.outputs]))
+    save_graph(graph, path)
+    return path, path.with_suffix(".prototxt")
+
+
+def _write_folder(
+    model: Path, network: Network, manifest: Manifest, folder: Path, target: Target, calibration: Sequence[Path]
+) -> tuple[Path, Path]:
+    with tempfile.TemporaryDirectory() as scratch:
+        pair = _write_pair(network, manifest, Path(scratch, model.name).with_suffix(".onnx"))
+        findings = check_model(*pair, target)
+        if blocking := [finding for finding in findings if finding.blocking]:
+            raise LitedetError(f"{model}: breaks {len(blocking)} rule(s) of {target.name}, first: {blocking[0]}")
+        for finding in findings:
+            log.warning("%s", finding)
+        with staged(folder) as stage:
+            write_bundle(stage, *pair, manifest, target, calibration)
+            refuse_overwrite([folder / file.relative_to(stage) for file in stage.rglob("*")], [model, *calibration])
+    return folder / MODEL_FOLDER / pair[0].name, folder / MODEL_FOLDER / pair[1].name
