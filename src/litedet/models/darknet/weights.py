@@ -1,6 +1,7 @@
 """Darknet's weights files: a header, then the float32 values of each layer and nothing that describes them."""
 
 import logging
+import re
 import struct
 from itertools import accumulate
 from pathlib import Path
@@ -21,6 +22,11 @@ from litedet.models.darknet.save import file_order, write_weights
 from litedet.models.darknet.shapes import weight_count
 
 log = logging.getLogger(__name__)
+
+
+def is_darknet_weights(path: Path) -> bool:
+    """Darknet also names them net.backup and, where they hold the first 74 layers, net.conv.74."""
+    return re.search(r"\.(weights|backup|conv\.\d+)$", path.name.lower()) is not None
 
 
 def load_darknet(path: Path, manifest: Manifest, *, partial: bool = False) -> Model:
