@@ -120,7 +120,7 @@ def _load_without_weights(path: Path) -> onnx.ModelProto:
     for tensor in model.graph.initializer:
         if math.prod(tensor.dims) > _MAX_KEPT_VALUES:
             for field in _VALUE_FIELDS:
-                tensor.ClearField(field)  # type: ignore[arg-type]
+                tensor.ClearField(field)
     return model
 
 
