@@ -129,17 +129,16 @@ def evaluate(
             model, thresholds, classes=subject.model_classes, threads=threads, provider=provider, size=size
         )
     else:
-        from litedet.models.checkpoint import untrained
         from litedet.train.measure import checkpoint_detector
-        from litedet.train.select import load_selected
 
-        selection = select(name, exp_file, overrides, experiment_name=experiment_name, classes=subject.model_classes)
-        weights = "random" if speed and selection.manifest else ckpt
-        chosen = load_selected(selection, weights, strict=not not_strict)
+        chosen = select(name, exp_file, overrides, experiment_name=experiment_name, classes=subject.model_classes)
+        weights = "random" if speed and chosen.manifest else ckpt
         detector = checkpoint_detector(
-            untrained(chosen.manifest, seed) if seed and weights == "random" else chosen,
+            chosen,
+            weights,
             thresholds,
-            device_type=settings.get("device_type", "auto"),
+            strict=not not_strict,
+            seed=seed,
             fuse=fuse,
             fp16=fp16,
             legacy=legacy,

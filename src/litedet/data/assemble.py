@@ -1,7 +1,8 @@
 """From what a reader found to a `Dataset`: the one place where boxes are dropped, clipped and counted."""
 
+import unicodedata
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import overload
@@ -18,6 +19,7 @@ from litedet.data.splits import UNSPLIT
 from litedet.runtime.images import MAX_PIXELS, image_size
 
 MAX_NAME_LENGTH = 256
+_EMPTYING = (Kind.MISSING_IMAGE, Kind.CORRUPT_IMAGE, Kind.WRONG_SIZE, Kind.NO_LABEL_FILE, Kind.NOT_READ)
 _ROUNDING = 0.02  # pixels: a box that passes the frame by less was only rounded when it was saved
 
 
@@ -49,15 +51,16 @@ class Samples(Sequence[Sample]):
 def assemble(reading: Reading, parts: Sequence[Columns], format: str) -> Dataset:
     classes = _classes(reading, parts)
     index = {name: place for place, name in enumerate(classes)}
-    splits: dict[str, Sequence[Sample]] = {}
+    declared = dict.fromkeys([*reading.splits, *(name for part in parts for name in dict.fromkeys(part.splits))])
+    splits: dict[str, Sequence[Sample]] = dict.fromkeys(declared, ())
     for part in parts:
-        part.labels = np.array([index[name] for name in part.names], np.int64)[part.labels]
+        part.labels = np.array([index[_composed(name)] for name in part.names], np.int64)[part.labels]
         rows = _rows_by_split(reading, part, _fill_sizes(reading, part))
         starts = _clean_boxes(reading, part)
         for name, own in rows.items():
             samples = Samples(part, starts, np.array(own, np.int64))
-            splits[name] = [*splits[name], *samples] if name in splits else samples
-    if not splits:
+            splits[name] = [*splits[name], *samples] if splits[name] else samples
+    if not any(splits.values()):
         raise no_images(reading.source, reading.problems)
     if UNSPLIT in splits and len(splits) > 1:
         splits["other"] = splits.pop(UNSPLIT)
@@ -72,7 +75,7 @@ def no_images(source: Path, problems: Sequence[Problem]) -> LitedetError:
 
 def first_cause(problems: Sequence[Problem]) -> str:
     """The problem most likely to have emptied a dataset, as the end of a message."""
-    causes = [problem for problem in problems if problem.dropped] or problems
+    causes = [one for one in problems if one.dropped] or [one for one in problems if one.kind in _EMPTYING]
     if not causes:
         return ""
     hint = "; --images names their folder" if causes[0].kind == Kind.MISSING_IMAGE else ""
@@ -81,19 +84,31 @@ def first_cause(problems: Sequence[Problem]) -> str:
 
 def _classes(reading: Reading, parts: Sequence[Columns]) -> tuple[str, ...]:
     """The user's list, then the declared classes in their order, then the rest sorted."""
-    found = sorted({name for part in parts for name in part.names})
-    classes = tuple(dict.fromkeys([*(reading.given_classes or ()), *reading.classes, *found]))
+    listed = [*map(_composed, reading.given_classes or ()), *map(_composed, reading.classes)]
+    found = sorted({_composed(name) for part in parts for name in part.names})
+    classes = tuple(dict.fromkeys([*listed, *found]))
     if len(classes) > MAX_CLASSES:
         raise LitedetError(f"{reading.source}: has {len(classes):,} classes, over the limit of {MAX_CLASSES:,}")
     for name in classes:
         if not 0 < len(name) <= MAX_NAME_LENGTH or name.splitlines() != [name]:
+            where = next(_files_with(name, parts), reading.source)
             raise LitedetError(
-                f"{reading.source}: the class name {name[:40]!r} is not one line of 1 to {MAX_NAME_LENGTH} characters"
+                f"{where}: the class name {name[:40]!r} is not one line of 1 to {MAX_NAME_LENGTH} characters"
             )
-    if listed := reading.given_classes or reading.classes:
-        for name in classes[len(set(listed)) :]:
-            reading.report(Kind.UNKNOWN_CLASS, reading.source, f"{name!r} is not in the list of classes; added to it")
+    for name in classes[len(set(map(_composed, reading.given_classes or listed))) :] if listed else ():
+        where = next(_files_with(name, parts), reading.source)
+        reading.report(Kind.UNKNOWN_CLASS, where, f"{name!r} is not in the list of classes; added to it")
     return classes
+
+
+def _composed(name: str) -> str:
+    """One spelling of accents, which macOS and other systems store differently."""
+    return unicodedata.normalize("NFC", name)
+
+
+def _files_with(name: str, parts: Sequence[Columns]) -> Iterator[str]:
+    for part in (part for part in parts if name in part.names):
+        yield from (part.sources[row] for row in part.owners[part.labels == part.names.index(name)])
 
 
 def _fill_sizes(reading: Reading, part: Columns) -> np.ndarray:

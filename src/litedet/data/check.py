@@ -51,11 +51,8 @@ def require_boxes(dataset: Dataset) -> None:
         raise no_images(dataset.source, dataset.problems)
     for name, samples in dataset.splits.items():
         if (name != "test" or len(dataset.splits) == 1) and all(sample.crowd.all() for sample in samples):
-            cause = first_cause([problem for problem in dataset.problems if problem.kind not in _OF_CLASSES])
+            cause = first_cause(dataset.problems)
             raise LitedetError(f"{dataset.source}: the split {name!r} has no usable box{cause}")
-
-
-_OF_CLASSES = (Kind.UNUSED_CLASS, Kind.ABSENT_FROM_TRAINING, Kind.ABSENT_FROM_VALIDATION)
 
 
 def _image_problem(sample: Sample) -> Problem | None:

@@ -82,13 +82,17 @@ def _is_note(file: str) -> bool:
 def _sniff(file: str) -> str | None:
     suffix = Path(file).suffix.lower()
     # Without its zeros UTF-16 is told too, and then refused by name instead of being passed over.
-    head = head_of(file, 2**16 if suffix in (".yaml", ".yml") else 4096).replace(b"\0", b"").lower()
+    head = (
+        head_of(file, 2**16 if suffix in (".yaml", ".yml") else 4096).replace(b"\0", b"").replace(b"\r", b"\n").lower()
+    )
+    if name_of(file).lower() in ("data.yaml", "data.yml", "obj.data"):
+        return _BY_SUFFIX[suffix]
     if suffix == ".json":
         return _sniff_json(file, head)
     for suffixes, pattern, format in (
         ((".xml",), rb"<annotations[\s>]", "cvat"),
         ((".xml",), rb"<annotation[\s>/]|<!doctype annotation", "voc"),
-        ((".yaml", ".yml"), rb"(?m)^\W{0,4}(train|val|valid|test)\W{0,2}:", "data.yaml"),
+        ((".yaml", ".yml"), rb"(?m)^[^\w \t\n]{0,4}(names|nc)\W{0,2}:", "data.yaml"),
         ((".data",), rb"(?m)^\W{0,4}(train|valid)\s*=", "darknet"),
         ((".csv", ".tsv"), rb"image.?id.*x.?min|x.?min.*image.?id", "openimages"),
         ((".csv", ".tsv"), rb"\w\.txt", "csv"),

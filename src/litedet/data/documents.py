@@ -31,7 +31,9 @@ def head_of(path: str, size: int = 4096) -> bytes:
 
 def read_json(path: Path, shape: type[T], what: str) -> T:
     require_file(path, MAX_JSON_BYTES)
-    with blame(path, f"not readable as {what}", OSError, msgspec.DecodeError, RecursionError, UnicodeError):
+    with blame(
+        path, f"not readable as {what} in UTF-8 JSON", OSError, msgspec.DecodeError, RecursionError, UnicodeError
+    ):
         return msgspec.json.decode(path.read_bytes().removeprefix(_BOM), type=shape, strict=False)
 
 
@@ -60,7 +62,7 @@ def read_rows(path: Path) -> Iterator[tuple[int, list[str]]]:
     # The separator that gives the most columns: commas may also be decimal marks.
     first = text[:8192].splitlines()[:30]
     with blame(path, "not readable as CSV", csv.Error):
-        separator = max(";\t|,", key=lambda mark: max((line.count(mark) for line in first if _wordy(line)), default=0))
+        separator = max(",;\t|", key=lambda mark: max((line.count(mark) for line in first if _wordy(line)), default=0))
         rows = csv.reader(io.StringIO(text), delimiter=separator, skipinitialspace=True)
         for row in rows:
             if any(cells := [cell.strip() for cell in row]):

@@ -94,7 +94,7 @@ class ImageFinder:
             raise LitedetError(f"{images}: no such folder of images")
         self.given = [absolute(images).as_posix()] if images else []
         self.listings = Listings(IMAGE_SUFFIXES)
-        self._places: dict[tuple[str, str, str], list[Folder]] = {}
+        self._places: dict[tuple[str, str, str], tuple[list[Folder], bool]] = {}
         self._indexes: dict[str, dict[str, list[str]]] = {}
 
     def find(self, name: str, home: str, subset: str = "") -> str | None:
@@ -102,29 +102,41 @@ class ImageFinder:
         named, _, name = name.replace("\\", "/").rpartition("/")
         key = (named, home, subset)
         if key not in self._places:
-            folders = (self.listings[path] for path in dict.fromkeys(self._candidates(named, home, subset)))
-            self._places[key] = [folder for folder in folders if folder.files]
-        for folder in self._places[key]:
+            self._places[key] = self._places_for(named, home, subset)
+        folders, settled = self._places[key]
+        for folder in folders:
             if name in folder.files:
                 return f"{folder.path}/{name}"
-        for folder in self._places[key]:
+        for folder in folders:
             if found := folder.like(name):
                 return found
-        return self._search(name, home, split_of(subset, *reversed(named.split("/")), name_of(home)))
+        return None if settled else self._search(name, home, split_of(subset, *named.split("/")[::-1], name_of(home)))
 
     def _near(self, home: str) -> list[str]:
         """The images folders of `home` and of the two folders above it."""
         return [child for base in _upwards(home) for child in self.listings[base].children(IMAGE_FOLDERS)]
 
-    def _candidates(self, named: str, home: str, subset: str) -> list[str]:
-        exact = [named] if Path(named).is_absolute() else [_join(base, named) for base in _upwards(home) if named]
-        roots = [*self.given, *self.listings.mirrors(home, LABEL_FOLDERS, IMAGE_FOLDERS)]
-        roots += self.listings[home].children(IMAGE_FOLDERS)
+    def _places_for(self, named: str, home: str, subset: str) -> tuple[list[Folder], bool]:
+        """The folders to try, and whether they are the only ones.
+
+        They are where the annotation's own subfolder exists: cam2/1.jpg is no stand-in for a missing cam1/1.jpg.
+        """
+        mirrors = self.listings.mirrors(home, LABEL_FOLDERS, IMAGE_FOLDERS)
+        roots = [*self.given, *mirrors, *self.listings[home].children(IMAGE_FOLDERS)]
         subsets = [subset] if subset else []
         bases = [home, *(_join(root, part) for root in roots for part in [*subsets, ""])]
         bases += [_join(base, part) for base in [*_upwards(home)[:2], *self._near(home)] for part in subsets]
         bases += [*self._near(home), folder_of(home)]
-        return exact + [_join(base, tail) for tail in tails(named) for base in bases]
+        exact = [named] if Path(named).is_absolute() else [_join(base, named) for base in _upwards(home) if named]
+        own = exact + [_join(base, tail) for tail in tails(named)[:-1] for base in bases]
+        if not named and name_of(home).lower() not in LABEL_FOLDERS and self._with_images(mirrors):
+            own = [home, *self.given, *mirrors]
+        if self._with_images(own):
+            return self._with_images([*own, *self.given]), True
+        return self._with_images(bases), False
+
+    def _with_images(self, paths: list[str]) -> list[Folder]:
+        return [self.listings[path] for path in dict.fromkeys(paths) if self.listings[path].files]
 
     def _search(self, name: str, home: str, split: str | None) -> str | None:
         """By file name alone, in any subfolder that is not another split's."""

@@ -1,5 +1,6 @@
 """Any folder or file of labels as a `Dataset`."""
 
+import logging
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -13,19 +14,21 @@ from litedet.data.dataset import Dataset
 from litedet.data.detect import format_of_file, format_of_folder
 from litedet.data.documents import read_json
 from litedet.data.finder import ImageFinder
-from litedet.data.formats import coco, cvat, labelme, pascal, tables, voc, yolo
+from litedet.data.formats import coco, cvat, labelme, pascal, tables, voc, yolo_layout
 from litedet.data.problems import Kind
 from litedet.data.reading import Columns, Reading
 from litedet.data.splits import split_of
 from litedet.data.tree import OUR_MARK, Tree, absolute, folder_of
 from litedet.runtime.images import find_images, is_image_name
 
+log = logging.getLogger(__name__)
+
 READERS: dict[str, Callable[[Reading, Sequence[str]], list[Columns]]] = {
     "coco": coco.read,
     "voc": voc.read,
-    "yolo": yolo.read_folder,
-    "data.yaml": yolo.read_description,
-    "darknet": yolo.read_darknet,
+    "yolo": yolo_layout.read_folder,
+    "data.yaml": yolo_layout.read_description,
+    "darknet": yolo_layout.read_darknet,
     "csv": tables.read_pair_lists,
     "openimages": tables.read_open_images,
     "pascal": pascal.read,
@@ -63,6 +66,7 @@ def load_dataset(
         format, files = found
         parts = READERS[format](reading, files)
     elif tree and len(tree.nested_outputs) == 1:
+        log.info(f"{path}: reading the dataset in {tree.nested_outputs[0]}")
         return load_dataset(tree.nested_outputs[0], images=images, classes=classes)
     else:
         raise LitedetError(f"{path}: holds no labels in COCO, VOC, YOLO, CSV, PASCAL, CVAT or LabelMe form")
@@ -127,7 +131,7 @@ def calibration_images(path: Path) -> list[Path]:
 
 def _training_images(path: Path) -> list[Path]:
     dataset = load_dataset(path)
-    samples = dataset.splits.get("train") or dataset.splits.get("other") or dataset.split()
+    samples = dataset.splits.get("train") or dataset.splits.get("other") or dataset.split() or list(dataset)
     if images := sorted({sample.image for sample in samples if sample.image.is_file()}):
         return images
     raise LitedetError(f"{path}: none of its images was found, such as {samples[0].image}")

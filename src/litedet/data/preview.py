@@ -16,8 +16,8 @@ from litedet.data.problems import log_problems
 from litedet.runtime.draw import draw_detections
 from litedet.runtime.images import read_reduced, write_image
 
-MAX_TILES = 400
-TILE_SIDE = 480
+MAX_TILES = 256
+TILE_SIDE = 640
 _GAP = 4
 
 

@@ -27,13 +27,17 @@ class Kind(StrEnum):
     ABSENT_FROM_TRAINING = "class absent from training"
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)
 class Problem:
     kind: Kind
     file: str
     detail: str
     dropped: int = 0  # boxes
     changed: int = 0
+
+    def __post_init__(self) -> None:
+        # A file's name need not be valid Unicode, and these go into JSON.
+        self.file, self.detail = (text.encode(errors="backslashreplace").decode() for text in (self.file, self.detail))
 
 
 def log_problems(problems: Iterable[Problem], examples: int | None = 3) -> None:

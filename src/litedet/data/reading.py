@@ -78,6 +78,9 @@ class Reading:
     given_classes: tuple[str, ...] | None = None
     tree: Tree | None = None  # None where the user named a file
     classes: list[str] = field(default_factory=list)  # those that the files declare, in their order
+    splits: list[str] = field(
+        default_factory=list
+    )  # declared ones, which stay even if empty so that checks refuse them
     problems: list[Problem] = field(default_factory=list)
 
     def report(self, kind: Kind, file: str | Path, detail: str, dropped: int = 0, changed: int = 0) -> None:

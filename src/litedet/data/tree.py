@@ -10,6 +10,7 @@ from litedet.runtime.images import IMAGE_SUFFIXES
 
 MAX_FILES = 10_000_000
 MAX_DEPTH = 32
+_CLUTTER = ("__MACOSX", "lost+found")
 OUR_MARK = ".litedet"  # in every dataset folder that we write
 
 
@@ -36,26 +37,24 @@ class Tree:
         self.root = absolute(root)
         self.nested_outputs: list[Path] = []  # datasets that we wrote inside this one, and that are no part of it
         self._by_suffix: dict[str, list[str]] = defaultdict(list)
-        with blame(root, "cannot be listed", OSError):
-            for count, path in enumerate(self._walk(self.root.as_posix(), ())):
-                if count == MAX_FILES:
-                    raise LitedetError(f"{root}: holds more than the limit of {MAX_FILES:,} files")
-                self._by_suffix[path[path.rfind(".") :].lower()].append(path)
+        for count, path in enumerate(self._walk(self.root.as_posix(), ())):
+            if count == MAX_FILES:
+                raise LitedetError(f"{root}: holds more than the limit of {MAX_FILES:,} files")
+            self._by_suffix[path[path.rfind(".") :].lower()].append(path)
 
     def _walk(self, folder: str, above: tuple[tuple[int, int], ...]) -> Iterator[str]:
-        status = Path(folder).stat()
+        with blame(folder, "cannot be listed", OSError), os.scandir(folder) as entries:
+            status, listed = Path(folder).stat(), {entry.name: entry.is_dir() for entry in entries}
         identity = (status.st_dev, status.st_ino)
         if identity in above:  # a link back to a parent
             return
         if len(above) > MAX_DEPTH:
             raise LitedetError(f"{self.root}: has folders nested deeper than the limit of {MAX_DEPTH}")
-        if above and Path(folder, OUR_MARK).exists():
+        if above and OUR_MARK in listed:
             self.nested_outputs.append(Path(folder))
             return
-        with os.scandir(folder) as entries:
-            listed = [(e.name, e.is_dir()) for e in entries if e.name[0] != "." and e.name != "__MACOSX"]
-        for name, is_folder in sorted(listed):
-            if is_folder:
+        for name in sorted(name for name in listed if name[0] != "." and name not in _CLUTTER):
+            if listed[name]:
                 yield from self._walk(f"{folder}/{name}", (*above, identity))
             else:
                 yield f"{folder}/{name}"

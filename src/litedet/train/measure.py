@@ -7,13 +7,14 @@ import numpy as np
 import torch
 
 from litedet.core.detections import Detections
-from litedet.core.manifest import IMAGENET, Thresholds
-from litedet.models.checkpoint import Model
+from litedet.core.manifest import EVAL_THRESHOLDS, IMAGENET, Thresholds
+from litedet.models.checkpoint import Model, untrained
 from litedet.models.detector import TorchDetector
 from litedet.models.fuse import fused
 from litedet.runtime.decode import cell_rows, select_detections
 from litedet.runtime.preprocess import fit_frame, to_photo, to_tensor
 from litedet.train.distributed import pick_device
+from litedet.train.select import Selection, load_selected
 
 log = logging.getLogger(__name__)
 
@@ -30,17 +31,22 @@ class BatchedDetector(TorchDetector):
 
 
 def checkpoint_detector(
-    model: Model,
-    thresholds: Thresholds,
+    selection: Selection,
+    ckpt: str | None,
+    thresholds: Thresholds = EVAL_THRESHOLDS,
     *,
-    device_type: str = "auto",
+    strict: bool = True,
+    seed: int | None = None,
     fuse: bool = False,
     fp16: bool = False,
     legacy: bool = False,
     threads: int | None = None,
 ) -> BatchedDetector:
     """The model on the best device there is. `legacy` is the preprocessing of YOLOX before August 2021."""
-    device = pick_device(device_type)
+    model = load_selected(selection, ckpt, strict=strict)
+    if ckpt == "random" and seed:
+        model = untrained(model.manifest, seed % 2**32)
+    device = pick_device(selection.settings.get("device_type", "auto"))
     if threads:
         torch.set_num_threads(threads)
     if fp16 and device.type == "cpu":

@@ -36,7 +36,7 @@ def _entry(reading: Reading, file: str) -> Entry:
         if line.lower().startswith("bounding box"):
             boxes.append(_box(line, f"{file}: line {place}"))
     if "image filename" not in fields:
-        raise LitedetError(f"{file}: not a PASCAL 1.00 annotation; it has no line `Image filename : ...`")
+        raise LitedetError(f"{file}: not a PASCAL 1.00 annotation in UTF-8; it has no line `Image filename : ...`")
     stated = fields.get("objects with ground truth", "").partition("{")[0].strip()
     if stated and stated != str(len(boxes)):
         raise LitedetError(f"{file}: states {stated[:20]} objects but holds {len(boxes)} boxes")

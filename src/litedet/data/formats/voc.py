@@ -37,7 +37,7 @@ def _folder_entries(reading: Reading, home: str, files: list[str]) -> Iterator[E
     if not lists:
         yield from (_entry(reading, file, reading.folder_split(file)) for file in files)
         return
-    by_id = {loose_key(name_of(file), (".xml",)): file for file in files}
+    by_id = {loose_key(stem_of(file)): file for file in files}
     for split, ids in lists.items():
         for key in ids:
             if key in by_id:
@@ -74,7 +74,7 @@ def _entry(reading: Reading, file: str, split: str) -> Entry:
         raise LitedetError(f"{file}: not a VOC annotation; its root is <{root.tag[:40]}>")
     home, named = folder_of(file), (root.findtext("filename") or "").strip()
     # Renaming a pair of files leaves <filename> stale, so where the two disagree the XML file's own name wins.
-    agree = loose_key(name_of(named.replace("\\", "/"))) == loose_key(name_of(file), (".xml",))
+    agree = loose_key(name_of(named.replace("\\", "/"))) == loose_key(stem_of(file))
     names = [named] if agree else [f"{stem_of(file)}.jpg", named]
     found = (image for name in names if (image := reading.finder.find(name, home)))
     image = next(found, f"{home}/{named or stem_of(file)}")

@@ -73,8 +73,10 @@ def parse_labels(file: str, keypoints: bool = False) -> Iterator[tuple[int, int,
         index, *values = values[:5] if keypoints else values
         if not index.is_integer() or len(values) < 4 or len(values) % 2:
             raise LitedetError(f"{file}: line {line}: expected `class x y width height`, found {text.strip()[:60]!r}")
-        if min(values) > _MAX_FRACTION:
-            raise LitedetError(f"{file}: line {line}: holds pixels, where YOLO labels are fractions of the image")
+        if (min if len(values) == 4 else max)(values) >= _MAX_FRACTION:
+            raise LitedetError(
+                f"{file}: line {line}: holds {max(values):g}, where YOLO labels are fractions of the image"
+            )
         if len(values) == 4:
             x, y, width, height = values
             yield line, int(index), (x - width / 2, y - height / 2, x + width / 2, y + height / 2)
