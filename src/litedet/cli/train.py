@@ -6,7 +6,6 @@ from typing import Annotated, Literal
 from cyclopts import Parameter
 
 from litedet.cli import flags
-from litedet.core.errors import LitedetError
 
 _EVERY_STAGE = 10_000
 
@@ -71,8 +70,6 @@ def train(
     flags.refuse_other_tasks(dataset, task)
     flags.refuse_flag("--od-weights", od_weights, "litedet does not train pose models")
     flags.refuse_flag(f"--logger {logger}", logger not in (None, "tensorboard"), "use tensorboard or metrics.csv")
-    if qat and ckpt in (None, "random"):
-        raise LitedetError("--qat fine-tunes a trained model; give it with -c")
     if cache and overrides[:1] in (("ram",), ("disk",)):  # Megvii's flag takes a word
         overrides = overrides[1:]
     settings = {

@@ -75,19 +75,19 @@ def pick_device(kind: str, team: Team = ALONE) -> torch.device:
     return torch.device(kind, team.local_rank) if kind == "cuda" else torch.device(kind)
 
 
-def launch(work: Callable[[Team], object], cluster: Cluster, device_type: str) -> None:
-    """Runs `work` in this process, as one of torchrun's, or in as many new ones as the cluster has devices."""
+def launch(work: Callable[..., object], cluster: Cluster, device_type: str) -> None:
+    """Runs `work(team=...)` in this process, as one of torchrun's, or in a new one for each device."""
     if "LOCAL_RANK" in os.environ and int(os.environ.get("WORLD_SIZE", 1)) > 1:
         team = Team(*(int(os.environ[name]) for name in ("RANK", "WORLD_SIZE", "LOCAL_RANK")))
         with _joined(team, "env://", cluster.backend, device_type):
-            work(team)
+            work(team=team)
     elif (cluster.devices or 1) * cluster.machines == 1:
-        work(ALONE)
+        work(team=ALONE)
     else:
         _spawn(work, cluster, device_type)
 
 
-def _spawn(work: Callable[[Team], object], cluster: Cluster, device_type: str) -> None:
+def _spawn(work: Callable[..., object], cluster: Cluster, device_type: str) -> None:
     errors = mp.get_context("spawn").SimpleQueue()
     with tempfile.TemporaryDirectory() as folder:
         url = cluster.url if cluster.url not in (None, "auto") else Path(folder, "meeting").as_uri()
@@ -99,7 +99,7 @@ def _spawn(work: Callable[[Team], object], cluster: Cluster, device_type: str) -
 
 
 def _member(
-    place: int, work: Callable[[Team], object], cluster: Cluster, url: str, device_type: str, errors: SimpleQueue
+    place: int, work: Callable[..., object], cluster: Cluster, url: str, device_type: str, errors: SimpleQueue
 ) -> None:
     devices = cluster.devices or 1
     team = Team(cluster.machine_rank * devices + place, cluster.machines * devices, place)
@@ -109,7 +109,7 @@ def _member(
         logging.getLogger("litedet").setLevel(logging.INFO)
     try:
         with _joined(team, url, cluster.backend, device_type):
-            work(team)
+            work(team=team)
     except LitedetError as error:
         errors.put(first_line(error, 2000))
         sys.exit(1)

@@ -25,14 +25,14 @@ from litedet.models.table import family_of
 from litedet.train import records
 from litedet.train.batches import Batches
 from litedet.train.distributed import ALONE, Team
-from litedet.train.folder import BEST, LATEST, PROGRESS, Progress, claim_folder, read_progress
+from litedet.train.folder import BEST, LATEST, METRICS, PROGRESS, Progress, claim_folder, read_best, read_progress
 from litedet.train.learner import UNGUIDED, Guidance, Learner
 from litedet.train.optimise import Schedule
 from litedet.train.recipe import Recipe
 
 log = logging.getLogger(__name__)
 
-SAVE_SECONDS = 5.0  # epochs shorter than this are not all saved
+SAVING_SHARE = 0.05  # of the time; where saving would take more, epochs between validations go unsaved
 
 
 @dataclass(frozen=True)
@@ -51,6 +51,7 @@ def fit(
     *,
     resume: bool = False,
     overwrite: bool = False,
+    validate_start: bool = False,
     team: Team = ALONE,
 ) -> Outcome:
     """Trains a model whose classes are the dataset's, into `recipe.folder`. The model itself is left as it is.
@@ -62,6 +63,8 @@ def fit(
         trainer.restore(model)
     if team.leads:
         claim_folder(recipe.folder, resume=resume, overwrite=overwrite)
+    if validate_start and not resume:
+        trainer.validate_start()
     for _ in trainer.epochs():
         pass
     return trainer.finish()
@@ -89,42 +92,47 @@ class Trainer:
         self.schedule = Schedule(self.recipe, recipe.epochs(len(training)))
         self.learner = Learner(model, self.recipe, guidance, team)
         self.progress = Progress(msgspec.to_builtins(recipe), _fingerprint(training), [])
-        self._saved_at = -math.inf
+        self.best: records.Row | None = None
+        self._next_save = -math.inf
 
     def restore(self, model: Model) -> None:
-        progress = read_progress(model, self.folder / LATEST)
+        latest = self.folder / LATEST
+        progress = read_progress(model, latest)
         if progress.data != self.progress.data:
             raise LitedetError(
                 f"{self.folder}: the training images or labels have changed, so this run cannot be resumed; "
-                f"start another from its weights with -c {self.folder / LATEST} and a new --output-dir"
+                f"start another from its weights with -c {latest} and a new --output-dir"
             )
+        for key in ("optimizer", "freeze"):
+            if progress.recipe.get(key) != self.progress.recipe[key]:
+                raise LitedetError(f"{latest}: was trained with {key} {progress.recipe.get(key)}, which cannot change")
         self.progress = self.progress.replace(history=progress.history, epoch=progress.epoch)
-        errors = (KeyError, RuntimeError, ValueError, TypeError, AttributeError)
-        with blame(self.folder / LATEST, "its training state does not fit these settings", *errors):
+        with blame(latest, "its training state is broken", KeyError, RuntimeError, ValueError, TypeError):
             self.learner.restore(model.extras["learner"])
+        if self.team.leads:
+            self.best = read_best(self.folder)
+            for row in progress.history[-1:]:  # in case the run was killed between its two checkpoints
+                self._keep_if_best(row)
+
+    def validate_start(self) -> None:
+        """Lets the starting weights compete, so that the best checkpoint is never worse than they are."""
+        self._record({"epoch": 0, "seconds": 0.0}, validating=True)
 
     def epochs(self) -> Iterator[records.Row]:
         """Trains, validates and saves one epoch after another."""
         first, total, recipe = self.progress.epoch, self.schedule.epochs, self.recipe
-        board = None
         if self.team.leads and first < total:
-            board = records.Board(self.folder / "tensorboard", first + 1) if recipe.logger == "tensorboard" else None
             log.info(
-                "Training %s on the %s: %s images, %s for validation, epochs %d to %d, batch %d, %s at %.3g",
-                *(self.learner.model.manifest.model, self.learner.device.type.upper()),
-                *(f"{len(self.batches.store):,}", f"{len(self.validation):,}", first + 1, total),
-                *(recipe.batch_size, recipe.optimizer, recipe.peak_lr),
+                f"Training {self.learner.model.manifest.model} on the {self.learner.device.type.upper()}: "
+                f"{len(self.batches.store):,} images, {len(self.validation):,} for validation, epochs {first + 1} to "
+                f"{total}, batch {recipe.batch_size}, {recipe.optimizer} at {recipe.peak_lr:.3g}"
             )
-        for epoch in range(first, total):
-            row = self._train(epoch)
-            self.progress = self.progress.replace(history=[*self.progress.history, row], epoch=epoch + 1)
-            if self.team.leads:
-                self._record(epoch, row)
-            if board:
-                board.add(row)
-            yield row
-        if board:
-            board.close()
+        with records.tensorboard(self.folder, first + 1, self.team.leads and recipe.logger == "tensorboard") as show:
+            for epoch in range(first, total):
+                row = self._train(epoch)
+                self._record(row, self.schedule.validates_after(epoch))
+                show(row)
+                yield row
 
     def _train(self, epoch: int) -> records.Row:
         started, closing, steps = time.perf_counter(), self.schedule.is_closing(epoch), self.batches.steps
@@ -157,46 +165,46 @@ class Trainer:
         kept = f"; {self.folder / LATEST} is the last good checkpoint" if (self.folder / LATEST).exists() else ""
         return LitedetError(f"training diverged: {what}, at learning rate {rate:.3g}; {advice}{kept}")
 
-    def _record(self, epoch: int, row: records.Row) -> None:
-        validating, model = self.schedule.validates_after(epoch), self.learner.model
-        if not validating and time.perf_counter() - self._saved_at < SAVE_SECONDS:
+    def _record(self, row: records.Row, validating: bool) -> None:
+        model = self.learner.model
+        self.progress = self.progress.replace(history=[*self.progress.history, row], epoch=int(row["epoch"]))
+        if not self.team.leads or (not validating and time.perf_counter() < self._next_save):
             return
         if not self.learner.is_finite():
-            raise self._diverged(f"the weights are not finite after epoch {epoch + 1}", row["lr"])
+            raise self._diverged(f"the weights are not finite after epoch {row['epoch']}", row["lr"])
         if validating:
             row["ap"], row["ap50"] = validate(model, self.validation, model.manifest.classes, self.recipe)
-            # Before the latest one, so that a kill between the two only repeats this epoch.
-            if row is self._best() or not (self.folder / BEST).exists():
-                save_checkpoint(self.folder / BEST, Model(model.network, model.manifest, {"metrics": row}))
+        started = time.perf_counter()
         extras = {PROGRESS: msgspec.json.encode(self.progress).decode(), "learner": self.learner.state()}
-        kept = [f"epoch_{epoch + 1}_ckpt.pth"] if validating and self.recipe.save_history_ckpt else []
+        kept = [f"epoch_{row['epoch']}_ckpt.pth"] if validating and self.recipe.save_history_ckpt else []
         for name in (*kept, LATEST):
             save_checkpoint(self.folder / name, Model(model.network, model.manifest, extras))
-        self._saved_at = time.perf_counter()
+        self._keep_if_best(row)
+        self._next_save = started + (time.perf_counter() - started) / SAVING_SHARE
         records.write_metrics(self.folder / "metrics.csv", self.progress.history)
-        log.info(self._summary(row))
+        log.info(records.summary(row, self.schedule.epochs))
 
-    def _summary(self, row: records.Row) -> str:
-        left = row["seconds"] / len(self.progress.history) * (self.schedule.epochs - row["epoch"])
-        accuracy = f"  AP {row['ap']:.1f}  AP50 {row['ap50']:.1f}" if "ap" in row else ""
-        remaining = f"  ({left // 60:.0f}:{int(left % 60):02d} left)" if left else ""
-        return f"epoch {row['epoch']:.0f}/{self.schedule.epochs}  loss {row['loss']:.3f}{accuracy}{remaining}"
-
-    def _best(self) -> records.Row:
-        """Of equals, the later."""
-        validated = [row for row in reversed(self.progress.history) if "ap" in row]
-        return max(validated, key=lambda row: row["ap"], default={"ap": math.nan, "ap50": math.nan})
+    def _keep_if_best(self, row: records.Row) -> None:
+        """Of equals, the later wins."""
+        if "ap" in row and (self.best is None or (row["ap"], row["epoch"]) > (self.best["ap"], self.best["epoch"])):
+            model, self.best = self.learner.model, row
+            save_checkpoint(self.folder / BEST, Model(model.network, model.manifest, {METRICS: row}))
 
     def finish(self) -> Outcome:
-        best, history = self._best(), self.progress.history
-        if self.team.leads:
-            records.write_metrics(self.folder / "metrics.csv", history)
-            records.draw_curves(self.folder / "curves.png", history)
-            model = self.learner.model if best is history[-1] else load_checkpoint(self.folder / BEST)
-            records.draw_predictions(self.folder / "predictions.jpg", model, self.validation)
-            family_of(model.manifest).companions(self.folder / BEST, model.network, model.manifest)
-            log.info("Best validation AP %.1f, AP50 %.1f: %s", best["ap"], best["ap50"], self.folder / BEST)
-        return Outcome(self.folder / BEST, best["ap"], best["ap50"], history)
+        model, history = self.learner.model, self.progress.history
+        if not self.team.leads:
+            return Outcome(self.folder / BEST, math.nan, math.nan, history)
+        if self.best is None:
+            raise LitedetError(f"{self.folder}: has trained for {self.progress.epoch} epochs already; raise --epochs")
+        model = model if self.best is history[-1] else load_checkpoint(self.folder / BEST)
+        records.write_metrics(self.folder / "metrics.csv", history)
+        records.draw_curves(self.folder / "curves.png", history)
+        records.draw_predictions(self.folder / "predictions.jpg", model, self.validation)
+        family_of(model.manifest).companions(self.folder / BEST, model.network, model.manifest)
+        ap, ap50, epoch = self.best["ap"], self.best["ap50"], self.best["epoch"]
+        when = f"after epoch {epoch:.0f}" if epoch else "before training, which did not improve on it"
+        log.info("Best validation AP %.1f, AP50 %.1f, %s: %s", ap, ap50, when, self.folder / BEST)
+        return Outcome(self.folder / BEST, ap, ap50, history)
 
 
 def _fingerprint(samples: Sequence[Sample]) -> str:

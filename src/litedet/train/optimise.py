@@ -9,6 +9,7 @@ from torch import nn
 
 from litedet.train.recipe import Recipe
 
+MAX_RESCALING = 50  # a dead kernel stays small
 MAX_DECAY = 0.9998
 AVERAGED_SHARE = 1 / 6  # the average looks back over about this share of the steps so far
 
@@ -24,6 +25,25 @@ def make_optimizer(network: nn.Module, recipe: Recipe, rates: Mapping[str, float
     if recipe.optimizer == "sgd":
         return torch.optim.SGD(options, recipe.peak_lr, recipe.momentum, nesterov=True, foreach=True)
     return torch.optim.AdamW(options, recipe.peak_lr, (recipe.momentum, 0.99), fused=True)
+
+
+@torch.no_grad()
+def normalise_kernels(network: nn.Module) -> None:
+    """Scales every kernel that is followed by normalisation to length 1, without changing any output.
+
+    Adam's steps have one size whatever the size of the weights, which differs a hundredfold between checkpoints and
+    layers. After this, one learning rate means the same for all of them.
+    """
+    for unit in network.modules():
+        conv, norm = getattr(unit, "conv", None), getattr(unit, "bn", None)
+        if isinstance(conv, nn.Conv2d) and conv.bias is None and isinstance(norm, nn.BatchNorm2d):
+            assert norm.running_mean is not None and norm.running_var is not None
+            factors = conv.weight.flatten(1).norm(dim=1).reciprocal().clamp(1 / MAX_RESCALING, MAX_RESCALING)
+            deviations = (norm.running_var + norm.eps).sqrt() * factors
+            conv.weight *= factors[:, None, None, None]
+            norm.running_mean *= factors
+            norm.running_var *= factors**2
+            norm.weight *= (norm.running_var + norm.eps).sqrt() / deviations
 
 
 @dataclass(frozen=True)

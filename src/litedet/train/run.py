@@ -11,17 +11,18 @@ import msgspec
 import torch
 
 from litedet.core.errors import LitedetError
-from litedet.core.files import refuse_overwrite
+from litedet.core.targets import find_target
 from litedet.data.check import require_usable
 from litedet.data.dataset import Dataset
 from litedet.data.load import load_dataset
 from litedet.models.checkpoint import Model, load_checkpoint
-from litedet.train.distributed import ONE_MACHINE, Cluster, Team, launch, pick_device
-from litedet.train.folder import BEST, LATEST, PROGRESS, checkpoints, read_progress, refuse_used
+from litedet.train.distributed import ONE_MACHINE, Cluster, launch, pick_device
+from litedet.train.folder import BEST, LATEST, PROGRESS, claim_folder, read_progress, require_free
 from litedet.train.loop import fit
+from litedet.train.optimise import normalise_kernels
 from litedet.train.recipe import Recipe, Settings, make_recipe, to_recipe
-from litedet.train.select import Selection, select
-from litedet.train.start import starting_model, with_fitted_anchors
+from litedet.train.select import Selection, load_selected, select
+from litedet.train.start import in_model_classes, starting_model, with_fitted_anchors
 
 log = logging.getLogger(__name__)
 
@@ -55,39 +56,55 @@ def train(
     """
     if resume and overwrite:
         raise LitedetError("--resume continues a run and --overwrite discards it; choose one")
+    if qat_target is not None and (resume or ckpt in (None, "random")):
+        raise LitedetError("--qat fine-tunes the trained model that -c gives, and cannot be resumed")
     if start_epoch is not None and (start_epoch < 1 or not resume):
         raise LitedetError("--start_epoch counts from 1 and needs --resume")
     selection = select(name, exp_file, overrides, experiment_name=experiment_name, classes=classes)
-    given = {**selection.settings, **(settings or {})} | ({"data_dir": str(data)} if data else {})
+    given = {**selection.settings, **(settings or {})} | ({"data_dir": str(Path(data).absolute())} if data else {})
     if output_dir:
         given |= {"output_dir": str(output_dir), "exp_name": experiment_name or ""}
     elif "exp_name" not in given and ckpt and Path(ckpt).is_file():
         given["exp_name"] = load_checkpoint(Path(ckpt)).manifest.model
     asked = to_recipe(given, "the command line")
 
+    if qat_target is not None:
+        return _quantization_aware(selection, str(ckpt), given, images, classes, overwrite, qat_target)
     if resume and (source := _resumable(asked.folder, ckpt)):
         model, recipe = _resumed(source, selection, given, start_epoch)
-        dataset = open_dataset(recipe, images, classes)
+        work = partial(fit, model, open_dataset(recipe, images, classes), recipe, resume=True)
     else:
-        if not overwrite and not (resume and checkpoints(asked.folder) == [asked.folder / BEST]):
-            refuse_used(asked.folder)
-        refuse_overwrite(checkpoints(asked.folder), [Path(path) for path in (ckpt, features) if path])
+        require_free(asked.folder, overwrite, [ckpt, features])
+        if resume:
+            log.info("%s holds no run to resume; starting one", asked.folder)
         dataset = open_dataset(asked, images, classes)
-        model, recipe = _started(selection, given, ckpt, features, dataset)
-        resume, overwrite = False, overwrite or resume
+        model, recipe, knows_all = _started(selection, given, ckpt, features, dataset)
+        work = partial(fit, model, dataset, recipe, overwrite=overwrite, validate_start=knows_all)
 
-    if qat_target is not None:
-        from litedet.train.qat import train_qat
-
-        return train_qat(model, dataset, recipe, qat_target)
-    if cluster.devices is None and model.manifest.weights == "random" and recipe.device_type in ("auto", "cuda"):
-        cluster = replace(cluster, devices=torch.cuda.device_count())
-    launch(partial(_fit_as_member, model, dataset, recipe, resume, overwrite), cluster, recipe.device_type)
+    if cluster.devices is None and recipe.batch_size > CPU_BATCH and recipe.device_type in ("auto", "cuda"):
+        cluster = replace(cluster, devices=torch.cuda.device_count())  # a small batch is not worth sharing
+    launch(work, cluster, recipe.device_type)
     return recipe.folder / BEST
 
 
-def _fit_as_member(model: Model, dataset: Dataset, recipe: Recipe, resume: bool, overwrite: bool, team: Team) -> None:
-    fit(model, dataset, recipe, resume=resume, overwrite=overwrite, team=team)
+def _quantization_aware(
+    selection: Selection,
+    ckpt: str,
+    given: Settings,
+    images: Path | None,
+    classes: Path | None,
+    overwrite: bool,
+    target: str,
+) -> Path:
+    from litedet.train.qat import train_qat
+
+    find_target(target)
+    model = load_selected(selection, ckpt)
+    recipe = make_recipe(model.manifest, {"freeze": 0, **given}, fine_tuning=True)
+    require_free(recipe.folder, overwrite, [ckpt])
+    model, dataset, _ = in_model_classes(model, open_dataset(recipe, images, classes))
+    claim_folder(recipe.folder, resume=False, overwrite=overwrite)
+    return train_qat(model, dataset, recipe, target)
 
 
 def open_dataset(recipe: Recipe, images: Path | None = None, classes: Path | None = None) -> Dataset:
@@ -132,16 +149,21 @@ def _resumed(path: Path, selection: Selection, given: Settings, start_epoch: int
 
 def _started(
     selection: Selection, given: Settings, ckpt: str | None, features: str | None, dataset: Dataset
-) -> tuple[Model, Recipe]:
+) -> tuple[Model, Recipe, bool]:
+    """A new run's model and recipe, and whether the model knows every class already."""
     if selection.num_classes not in (None, len(dataset.classes)):
         log.warning("num_classes is %d, but the dataset's %d are used", selection.num_classes, len(dataset.classes))
     seed, training = to_recipe(given, "the recipe").seed, dataset.split("train")
-    model = starting_model(selection, ckpt, features, dataset.classes, seed)
+    model, knows_all = starting_model(selection, ckpt, features, dataset.classes, seed)
     fine_tuning = ckpt not in (None, "random") or features is not None
     recipe = make_recipe(model.manifest, given, fine_tuning=fine_tuning)
+    if recipe.freeze and not fine_tuning:
+        raise LitedetError("freezing would keep untrained weights; give trained ones with -c or --features")
     if "batch_size" not in given and pick_device(recipe.device_type).type == "cpu":
         recipe = recipe.replace(batch_size=min(recipe.batch_size, CPU_BATCH))
+    if fine_tuning and recipe.optimizer == "adamw":
+        normalise_kernels(model.network)
     steps = recipe.epochs(len(training)) * math.ceil(len(training) / recipe.batch_size)
     if not fine_tuning and steps < FEW_STEPS and recipe.optimizer == "sgd":
-        log.warning("%s steps are very few to learn from scratch; -c coco starts from trained weights", f"{steps:,}")
-    return with_fitted_anchors(model, training, seed) if recipe.fit_anchors else model, recipe
+        log.warning("%s steps are very few to learn from scratch; -c starts from trained weights", f"{steps:,}")
+    return with_fitted_anchors(model, training, seed) if recipe.fit_anchors else model, recipe, knows_all

@@ -2,35 +2,39 @@
 
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
+import torch
+from torch.utils.flop_counter import FlopCounterMode
+
+from litedet.core.manifest import Manifest, Size
 from litedet.data.load import load_dataset
 from litedet.data.sample import write_sample_set
-from litedet.models.table import find_model
+from litedet.models.table import build_network, family_of, find_model
 from litedet.train.recipe import FINE_TUNING
 from litedet.train.run import train
 
 INPUT_SIDE = 320
-# Most of an image is bench, and a part is small, so windows teach as much as whole frames at a fraction of the cost.
+# The parts are small, so a window teaches nearly as much as a whole frame, at a fraction of the cost.
+WINDOW = (128, 128)
 RECIPE = {
     **FINE_TUNING,
     "lr": 4e-3,
     "head_lr_factor": 1.0,
-    "batch_size": 12,
-    "max_epoch": 60,
+    "batch_size": 8,
     "warmup_epochs": 2,
-    "crop": (128, 128),
     "mosaic_prob": 0.0,
-    "affine_prob": 0.5,
     "mosaic_scale": (0.8, 1.25),
-    "random_size": None,
-    "eval_interval": 10,
 }
+# A larger network gets fewer epochs, so that the run takes about as long.
+EPOCH_GFLOPS = 28
+MIN_EPOCHS, MAX_EPOCHS = 6, 45
 
 
 @dataclass(frozen=True)
 class SampleRun:
     checkpoint: Path
-    data: Path  # the dataset; training and the choice of checkpoint never saw its `test` split
+    data: Path  # the dataset; neither training nor the choice of checkpoint saw its `test` split
     unseen_image: Path
 
 
@@ -39,6 +43,19 @@ def train_on_sample(name: str, folder: Path) -> SampleRun:
     manifest = find_model(name).manifest
     data = write_sample_set(folder / "data")
     overrides = [] if manifest.fixed_size else ["test_size", str(INPUT_SIDE)]
-    settings = {**RECIPE, "crop": None} if manifest.fixed_size else RECIPE
+    settings = _settings(manifest)
     checkpoint = train(name, data, output_dir=folder / "train", settings=settings, overrides=overrides, resume=True)
     return SampleRun(checkpoint, data, load_dataset(data).split("test")[0].image)
+
+
+def _settings(manifest: Manifest) -> dict[str, Any]:
+    crop = None if manifest.fixed_size else WINDOW
+    epochs = round(EPOCH_GFLOPS / _gflops(manifest, crop or manifest.input_size))
+    own = {"crop": crop, "max_epoch": min(max(epochs, MIN_EPOCHS), MAX_EPOCHS), "freeze": 0}
+    return RECIPE | family_of(manifest).recipe(manifest, True) | own
+
+
+def _gflops(manifest: Manifest, size: Size) -> float:
+    with torch.no_grad(), FlopCounterMode(display=False) as counter:
+        build_network(manifest).eval()(torch.zeros(1, 3, *size))
+    return counter.get_total_flops() / 1e9

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
+import numpy as np
 import torch
 
 from litedet.core.classes import match_classes, numbered_classes
@@ -13,7 +14,6 @@ from litedet.core.errors import LitedetError
 from litedet.core.manifest import Head, Manifest
 from litedet.data.anchors import fit_anchors
 from litedet.data.dataset import Dataset, Sample
-from litedet.evaluate.run import label_map
 from litedet.models.checkpoint import Model, untrained
 from litedet.models.table import family_of
 from litedet.models.weights import load_weights
@@ -24,31 +24,32 @@ log = logging.getLogger(__name__)
 
 def starting_model(
     selection: Selection, ckpt: str | None, features: str | None, classes: tuple[str, ...], seed: int
-) -> Model:
-    """A model of these classes, from a checkpoint, on pretrained features or untrained."""
+) -> tuple[Model, bool]:
+    """A model of these classes (from a checkpoint, on features or untrained), and whether it knows them all."""
     if ckpt and features:
         raise LitedetError("-c and --features both give starting weights; choose one")
     if ckpt not in (None, "random"):
         # Darknet publishes files that hold the backbone alone.
         model = load_weights(str(ckpt), selection.manifest, strict=Path(str(ckpt)).suffix.lower() != ".weights")
-        return with_classes(Model(model.network, model.manifest.resized(selection.size)), classes, seed)
+        model = Model(model.network, model.manifest.resized(selection.size))
+        return with_classes(model, classes, seed), None not in _sources(classes, model.manifest.classes)
     if selection.manifest is None:
         raise LitedetError("name a model with -n or -f, or give a checkpoint with -c")
     manifest = _for_classes(selection.manifest, classes)
     if features is None:
-        return untrained(manifest, seed)
+        return untrained(manifest, seed), False
     from litedet.models.darknet.features import with_features
 
     torch.manual_seed(seed)
-    return with_features(manifest, features)
+    return with_features(manifest, features), False
 
 
 def with_classes(model: Model, classes: tuple[str, ...], seed: int = 0) -> Model:
     """The model with heads for other classes. A class that it knows by name keeps what it has learned."""
-    known, family = model.manifest.classes, family_of(model.manifest)
-    if known in (classes, numbered_classes(len(classes))):  # upstream's checkpoints hold no names
+    sources, family = _sources(classes, model.manifest.classes), family_of(model.manifest)
+    if sources == list(range(len(model.manifest.classes))):
         return Model(model.network, model.manifest.replace(classes=classes))
-    manifest, sources = _for_classes(model.manifest, classes), match_classes(classes, known)
+    manifest = _for_classes(model.manifest, classes)
     network = untrained(manifest, seed).network
     old, new = model.network.state_dict(), network.state_dict()
     old_rows, new_rows = family.class_rows(model.manifest), family.class_rows(manifest)
@@ -62,12 +63,24 @@ def with_classes(model: Model, classes: tuple[str, ...], seed: int = 0) -> Model
     return Model(network, manifest)
 
 
+def _sources(classes: tuple[str, ...], known: tuple[str, ...]) -> list[int | None]:
+    """Where each class stands in the model. Upstream's checkpoints hold no names, so theirs go by position."""
+    unnamed = known == numbered_classes(len(classes)) and set(known) != set(classes)
+    return list(range(len(classes))) if unnamed else match_classes(classes, known)
+
+
 def in_model_classes(model: Model, dataset: Dataset) -> tuple[Model, Dataset, bool]:
     """For runs that must keep a model's classes: the dataset in those classes, and whether it labels them all."""
     known = model.manifest.classes
-    to_model = label_map(dataset.classes, known)
-    if known == numbered_classes(len(dataset.classes)) and set(known) != set(dataset.classes):
-        return Model(model.network, model.manifest.replace(classes=dataset.classes)), dataset, True
+    sources = _sources(dataset.classes, known)
+    if sources == list(range(len(known))):
+        return with_classes(model, dataset.classes), dataset, True
+    if set(sources) == {None}:
+        raise LitedetError(
+            f"{dataset.source}: shares no class name with {model.manifest.model}; "
+            "give data of the model's classes, or first fine-tune it on this data with `litedet train -c`"
+        )
+    to_model = np.array([-1 if source is None else source for source in sources])
 
     def relabelled(sample: Sample) -> Sample:
         kept = to_model[sample.labels] >= 0
@@ -76,7 +89,7 @@ def in_model_classes(model: Model, dataset: Dataset) -> tuple[Model, Dataset, bo
         return replace(sample, labels=to_model[sample.labels[kept]], **chosen)
 
     splits = {name: list(map(relabelled, samples)) for name, samples in dataset.splits.items()}
-    return model, replace(dataset, classes=known, splits=splits), len(set(to_model.tolist()) - {-1}) == len(known)
+    return model, replace(dataset, classes=known, splits=splits), len(set(sources) - {None}) == len(known)
 
 
 def _for_classes(manifest: Manifest, classes: tuple[str, ...]) -> Manifest:

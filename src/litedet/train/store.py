@@ -1,12 +1,14 @@
 """The training images, fitted to the input size."""
 
 import logging
+import os
 from collections.abc import Sequence
 from typing import NamedTuple
 
 import cv2
 import numpy as np
 
+from litedet.core.errors import LitedetError
 from litedet.core.manifest import Preprocess, Size
 from litedet.data.dataset import Sample
 from litedet.runtime.images import read_reduced
@@ -30,6 +32,10 @@ class ImageStore:
         self.samples, self.size = samples, size
         self.sizes = np.array([fitted_size((s.height, s.width), size, preprocess)[0] for s in samples])
         needed = 3 * int(self.sizes.prod(axis=1).sum())
+        if cache and hasattr(os, "sysconf") and needed > os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE"):
+            raise LitedetError(
+                f"--cache would need {needed / 2**30:,.0f} GiB, more RAM than there is; train without it"
+            )
         if cache:
             log.info("Caching %s images in %.2f GiB of RAM", f"{len(samples):,}", needed / 2**30)
         self._cache: dict[int, Labelled] | None = {} if cache or needed <= UNASKED_CACHE_BYTES else None

@@ -5,13 +5,14 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from litedet.core.errors import LitedetError
-from litedet.core.files import refuse_overwrite, write_json
+from litedet.core.files import write_json
 from litedet.models.checkpoint import load_checkpoint
 from litedet.models.yolox.lite import PIXEL_SHUFFLE, fade_activations, restructured, with_relu
 from litedet.models.yolox.network import Architecture
-from litedet.train.folder import LATEST, checkpoints, refuse_used
+from litedet.train.folder import LATEST, require_free
 from litedet.train.learner import Guidance
 from litedet.train.loop import fit, validate
+from litedet.train.optimise import normalise_kernels
 from litedet.train.recipe import Settings, make_recipe
 from litedet.train.run import open_dataset
 from litedet.train.start import in_model_classes
@@ -43,21 +44,22 @@ def to_lite(
     """Replaces the stem and SPP exactly, then fades the activation to ReLU while the original teaches."""
     source = load_checkpoint(ckpt)
     exact = restructured(source)
-    if (act := Architecture.of(source.manifest).act) == "relu" and exact.manifest == source.manifest:
+    if (
+        act := Architecture.of(source.manifest).act
+    ) == "relu" and exact.manifest.architecture == source.manifest.architecture:
         raise LitedetError(f"{ckpt}: is a ti-lite model already")
     given = {**RECIPE, "exp_name": f"{source.manifest.model}-to-lite", **(settings or {}), "data_dir": str(data)}
     given |= {"output_dir": str(output_dir), "exp_name": ""} if output_dir else {}
     recipe = make_recipe(exact.manifest, given, fine_tuning=True)
     if recipe.freeze:
         raise LitedetError("to-lite changes every layer's activation, so none can be frozen")
-    refuse_overwrite(checkpoints(recipe.folder), [ckpt])
-    if not resume and not overwrite:
-        refuse_used(recipe.folder)
+    resuming = resume and (recipe.folder / LATEST).exists()
+    require_free(recipe.folder, resuming or overwrite, [ckpt])
 
     exact, dataset, labels_cover = in_model_classes(exact, open_dataset(recipe, images, classes))
     before, before50 = validate(exact, dataset.split("val"), dataset.classes, recipe)
     log.info("%s before conversion: AP %.1f, AP50 %.1f", source.manifest.model, before, before50)
-    resuming = resume and (recipe.folder / LATEST).exists()
+    normalise_kernels(exact.network)
     student = load_checkpoint(recipe.folder / LATEST, with_relu(exact).manifest) if resuming else with_relu(exact)
     student.network.get_submodule(PIXEL_SHUFFLE).requires_grad_(Architecture.of(source.manifest).stem == "conv")
     guidance = Guidance(
@@ -65,7 +67,7 @@ def to_lite(
         use_labels=labels_cover,
         hook=lambda network, done: fade_activations(network, act, done / FADE_SHARE),
     )
-    outcome = fit(student, dataset, recipe, guidance, resume=resuming, overwrite=overwrite or resume)
+    outcome = fit(student, dataset, recipe, guidance, resume=resuming, overwrite=overwrite)
 
     scores = {"before": {"ap": before, "ap50": before50}, "after": {"ap": outcome.ap, "ap50": outcome.ap50}}
     write_json(recipe.folder / "to_lite.json", scores)

@@ -26,8 +26,13 @@ def _recipe(manifest: Manifest, fine_tuning: bool) -> dict[str, Any]:
     return gentle | {"mosaic_prob": 0.5 if width <= 0.25 else 1.0}
 
 
+def _revise(manifest: Manifest) -> Manifest:
+    Architecture.of(manifest)  # nothing follows from it, but it must be valid
+    return manifest
+
+
 def _stages(manifest: Manifest) -> list[str]:
     return [f"backbone.backbone.{stage}" for stage in ("stem", "dark2", "dark3", "dark4", "dark5")]
 
 
-YOLOX = Family(build=Yolox, loss=yolox_loss, class_rows=_class_rows, recipe=_recipe, stages=_stages)
+YOLOX = Family(build=Yolox, loss=yolox_loss, class_rows=_class_rows, revise=_revise, recipe=_recipe, stages=_stages)

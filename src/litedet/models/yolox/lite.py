@@ -42,7 +42,7 @@ def with_relu(model: Model) -> Model:
 def _blank(model: Model, **changes: str) -> Model:
     architecture = model.manifest.architecture | changes
     twins = (name for name, spec in MODELS.items() if spec.manifest.architecture == architecture)
-    name = next(twins, model.manifest.model.removesuffix("-relu") + "-relu" * ("act" in changes))
+    name = next(twins, model.manifest.model + "-relu" * ("act" in changes))
     manifest = model.manifest.replace(model=name, architecture=architecture)
     return Model(untrained(manifest).network, manifest)
 
