@@ -124,9 +124,21 @@ def test_fine_tuning_with_upstreams_flags_leaves_frozen_stages_alone(monkeypatch
     monkeypatch.chdir(tmp_path)
     shutil.copytree(blocks, "datasets/COCO")
     flags = "-expn mine -b 8 -d 1 -o -w 1 --dataset coco --task 2dod --device_type cpu --val_ann instances_val2017.json"
-    printed = cli("train", "-c", finished / "best_ckpt.pth", *flags.split(), "--cache", "ram", "max_epoch", 2)
+    printed = cli(
+        "train",
+        "-c",
+        finished / "best_ckpt.pth",
+        *flags.split(),
+        "--cache",
+        "ram",
+        "max_epoch",
+        2,
+        "--resize",
+        "stretch",
+    )
     assert "at the start  AP" in printed and "adamw" in printed
     before, after = load_checkpoint(finished / "best_ckpt.pth"), weights(Path("YOLOX_outputs/mine/latest_ckpt.pth"))
+    assert load_checkpoint(Path("YOLOX_outputs/mine/best_ckpt.pth")).manifest.preprocess.resize == "stretch"
     normalise_kernels(before.network)
     kept = {key for key, value in before.network.state_dict().items() if torch.equal(value, after[key])}
     assert {key for key in after if ".stem." in key or ".dark2." in key} <= kept

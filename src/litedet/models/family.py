@@ -38,6 +38,8 @@ class Family:
     recipe: Callable[[Manifest, bool], dict[str, Any]] = lambda manifest, fine_tuning: {}
     # The backbone's modules by name, from the input on. A recipe's `freeze` counts them.
     stages: Callable[[Manifest], list[str]] = lambda manifest: ["backbone"]
+    # Factors on AdamW's rate, by parameter name, for layers that its steps of one size would overwhelm.
+    adam_rates: Callable[[Manifest], dict[str, float]] = lambda manifest: {}
     anchored: bool = False  # whether the heads' anchors may be fitted to a dataset
     # Writes the family's own file formats beside a run's best checkpoint.
     companions: Callable[[Path, nn.Module, Manifest], None] = lambda checkpoint, network, manifest: None

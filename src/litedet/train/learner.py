@@ -10,6 +10,7 @@ import torch
 from torch import Tensor, nn
 
 from litedet.core.errors import LitedetError
+from litedet.core.manifest import Manifest
 from litedet.models.checkpoint import Model
 from litedet.models.family import Targets
 from litedet.models.fuse import fused
@@ -50,8 +51,7 @@ class Learner:
         self._forward = team.wrap(self.network, self.device)
         self._teacher = None if guidance.teacher is None else self._placed(fused(guidance.teacher))
         self._loss = family.loss(manifest)
-        rates = dict.fromkeys(family.class_rows(manifest), recipe.head_lr_factor) | dict(guidance.rates)
-        self.optimizer = make_optimizer(self.network, recipe, rates)
+        self.optimizer = make_optimizer(self.network, recipe, _rates(manifest, recipe) | dict(guidance.rates))
         if recipe.fp16 and self.device.type != "cuda":
             raise LitedetError(f"--fp16 needs CUDA, and this run is on the {self.device.type.upper()}")
         self._scaler = torch.amp.GradScaler("cuda", enabled=recipe.fp16)
@@ -122,6 +122,12 @@ class Learner:
         self.optimizer.load_state_dict(self.optimizer.state_dict() | {"state": state["moments"]})
         if state["scaler"]:
             self._scaler.load_state_dict(state["scaler"])
+
+
+def _rates(manifest: Manifest, recipe: Recipe) -> dict[str, float]:
+    family = family_of(manifest)
+    own = family.adam_rates(manifest) if recipe.optimizer == "adamw" else {}
+    return own | {name: recipe.head_lr_factor * own.get(name, 1.0) for name in family.class_rows(manifest)}
 
 
 def _live_copy(network: nn.Module, frozen: list[str]) -> nn.Module:

@@ -155,6 +155,7 @@ def _started(
         log.warning("num_classes is %d, but the dataset's %d are used", selection.num_classes, len(dataset.classes))
     seed, training = to_recipe(given, "the recipe").seed, dataset.split("train")
     model, knows_all = starting_model(selection, ckpt, features, dataset.classes, seed)
+    model = selection.applied(model)
     fine_tuning = ckpt not in (None, "random") or features is not None
     recipe = make_recipe(model.manifest, given, fine_tuning=fine_tuning)
     if recipe.freeze and not fine_tuning:

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 
 import msgspec
 
@@ -24,6 +24,7 @@ class ModelSettings(Record, frozen=True):
     model: str | None = None
     num_classes: Annotated[int, msgspec.Meta(ge=1, le=MAX_CLASSES)] | None = None
     test_size: tuple[Side, Side] | None = None
+    resize: Literal["letterbox", "stretch"] | None = None
     architecture: dict[str, Any] = msgspec.field(default_factory=dict)
 
 
@@ -36,6 +37,13 @@ class Selection:
     size: tuple[int, int] | None = None
     num_classes: int | None = None
     classes: tuple[str, ...] | None = None
+    resize: str | None = None
+
+    def applied(self, model: Model) -> Model:
+        """Loaded weights, at the size and with the resizing that were asked for."""
+        manifest = model.manifest.resized(self.size)
+        preprocess = manifest.preprocess.replace(resize=self.resize or manifest.preprocess.resize)
+        return Model(model.network, manifest.replace(preprocess=preprocess), model.extras)
 
     @property
     def folder(self) -> Path:
@@ -73,7 +81,7 @@ def select(
         raise LitedetError(f"{classes}: lists {len(names)} class names, but num_classes is {wanted.num_classes}")
     size = wanted.test_size or settings.get("input_size")
     manifest = base and _revised(base, wanted, names, size, exp_file.stem if exp_file else f"{base.model}-custom")
-    return Selection(manifest, settings, size, wanted.num_classes, names)
+    return Selection(manifest, settings, size, wanted.num_classes, names, wanted.resize)
 
 
 def _from_cfg(path: Path, classes: tuple[str, ...] | None) -> Manifest:
@@ -138,8 +146,8 @@ def load_selected(selection: Selection, ckpt: str | None, *, strict: bool = True
                 raise LitedetError(f"this experiment has been trained; choose its weights with -c {trained} or -c coco")
         if selection.manifest is None:
             raise LitedetError("name a model with -n or -f, or give a checkpoint with -c")
-    model = load_weights(ckpt or "coco", selection.manifest, strict=strict)
-    manifest, count = model.manifest.resized(selection.size), len(model.manifest.classes)
+    model = selection.applied(load_weights(ckpt or "coco", selection.manifest, strict=strict))
+    manifest, count = model.manifest, len(model.manifest.classes)
     asked = len(selection.classes) if selection.classes else selection.num_classes
     if asked not in (None, count):
         raise LitedetError(f"{ckpt or 'coco'}: these weights have {count} classes, not the {asked} asked for")

@@ -31,8 +31,9 @@ def starting_model(
     if ckpt not in (None, "random"):
         # Darknet publishes files that hold the backbone alone.
         model = load_weights(str(ckpt), selection.manifest, strict=Path(str(ckpt)).suffix.lower() != ".weights")
-        model = Model(model.network, model.manifest.resized(selection.size))
-        return with_classes(model, classes, seed), None not in _sources(classes, model.manifest.classes)
+        return with_classes(Model(model.network, model.manifest), classes, seed), None not in _sources(
+            classes, model.manifest.classes
+        )
     if selection.manifest is None:
         raise LitedetError("name a model with -n or -f, or give a checkpoint with -c")
     manifest = _for_classes(selection.manifest, classes)
