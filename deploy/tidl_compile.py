@@ -39,7 +39,7 @@ class Job:
             job = json.loads(path.read_text(encoding="utf-8-sig"))
             self.soc, self.options, self.input = job["soc"], dict(job["options"]), dict(job["input"])
             self.model, self.prototxt = folder / job["model"], folder / self.options[PROTOTXT]
-            self.frames, self.frame_limit = [folder / name for name in job["calibration"]], int(self.options[FRAMES])
+            self.frames = [folder / name for name in job["calibration"]]
             self.tensor(np.zeros((1, 1, 3), np.uint8))  # a broken `input` should fail now, not an hour in
         except (OSError, ValueError, LookupError, TypeError, RecursionError, cv2.error) as error:
             cause = f"{type(error).__name__}: {error}"
@@ -74,7 +74,7 @@ def find_tools(job: Job) -> Path:
     return Path(tools).resolve()
 
 
-def choose_frames(job: Job, images: Path | None, count: int | None) -> list[Path]:
+def choose_frames(job: Job, images: Path | None, count: int) -> list[Path]:
     found = job.frames
     if images:
         files = sorted(images.rglob("*")) if images.is_dir() else [images]
@@ -82,9 +82,9 @@ def choose_frames(job: Job, images: Path | None, count: int | None) -> list[Path
     if not found:
         where = f"{images}: holds no images" if images else "the folder has no calibration frames"
         raise CompileError(f"{where}; pass --calib with a folder of 20 or so pictures from your camera")
-    if count is not None and count < 1:
+    if count < 1:
         raise CompileError(f"--frames must be at least 1, not {count}")
-    count = min(len(found), count or max(job.frame_limit, 2 * ADVISED_FRAMES))
+    count = min(len(found), count)
     if count < ADVISED_FRAMES:
         print(f"warning: {count} calibration frame(s); TI advises {ADVISED_FRAMES} or more", file=sys.stderr)
     return [found[index * len(found) // count] for index in range(count)]
@@ -109,7 +109,7 @@ def calibrate(model: Path, options: dict, tensors: list[np.ndarray]) -> None:
         session.run(None, {session.get_inputs()[0].name: tensor})
 
 
-def compile_folder(folder: Path, images: Path | None = None, count: int | None = None) -> Path:
+def compile_folder(folder: Path, images: Path | None, count: int) -> Path:
     job = Job(folder)
     tools = find_tools(job)
     tensors = [job.tensor(read_image(frame)) for frame in choose_frames(job, images, count)]
@@ -136,7 +136,7 @@ def main(arguments: list[str] | None = None) -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("folder", type=Path, help="what `litedet export --target` wrote")
     parser.add_argument("--calib", type=Path, help="a folder of images to use in place of the bundled frames")
-    parser.add_argument("--frames", type=int, help="calibrate on at most this many of them (default: 20)")
+    parser.add_argument("--frames", type=int, default=20, help="calibrate on at most this many (default: 20)")
     given = parser.parse_args(arguments)
     try:
         print(f"wrote {compile_folder(given.folder, given.calib, given.frames)}")

@@ -74,6 +74,19 @@ def test_an_end_to_end_file_with_raw_heads_is_described_as_it_is(tmp_path, cli, 
     assert "conforms" in cli("check", tmp_path / "m.onnx", "--target", "am68a")
 
 
+@pytest.mark.parametrize("batch", [1, "batch"])
+def test_an_end_to_end_file_without_fixed_shapes_gets_a_copy(tmp_path, cli, refused, batch):
+    model = yolox(tail="dets_labels", prefix="level")
+    model.graph.ClearField("value_info")
+    model.graph.input[0].CopyFrom(onnx.helper.make_tensor_value_info("images", 1, [batch, 3, 64, 96]))
+    onnx.save(model, tmp_path / "m.onnx")
+    (tmp_path / "names").write_text("cat\ndog\n")
+    command = ("prototxt", tmp_path / "m.onnx", "-o", tmp_path / "new.prototxt")
+    assert "has 3 classes" in refused(*command, "--classes", tmp_path / "names")
+    cli(*command)
+    assert "conforms" in cli("check", tmp_path / "new.onnx", "--target", "am68a")
+
+
 def test_no_model_is_overwritten(tmp_path, refused, megvii):
     before = megvii.read_bytes()
     assert "has no raw head" in refused("prototxt", megvii, "-o", megvii.with_suffix(".prototxt"))
