@@ -1,6 +1,10 @@
 """YOLOv1 as shared code sees it."""
 
+import math
 from typing import Any
+
+import torch
+from torch import nn
 
 from litedet.core.manifest import Manifest
 from litedet.models.darknet.describe import revise
@@ -30,8 +34,19 @@ _FROM_SCRATCH = {
     "milestones": (75 / 135, 105 / 135),
     "no_aug_epochs": 0,
 }
-# Adam moves every weight by about the rate, and a connected layer sums tens of thousands of them.
-_FINE_TUNING = {"lr": 1e-4, "head_lr_factor": 1.0, "batch_size": 8}
+_FINE_TUNING = {"lr": 1e-3, "head_lr_factor": 1.0, "batch_size": 8}
+_FULL_RATE_INPUTS = 200
+
+
+def _adam_rates(manifest: Manifest) -> dict[str, float]:
+    """Adam moves every weight by about the rate, so a layer that sums 50,000 inputs and is not normalised jumps."""
+    with torch.device("meta"):
+        network = build_darknet(manifest)
+    return {
+        f"{name}.weight": min(_FULL_RATE_INPUTS / math.prod(module.weight.shape[1:]), 1.0)
+        for name, module in network.named_modules()
+        if isinstance(module, nn.Conv2d) and module.bias is not None
+    }
 
 
 def _recipe(manifest: Manifest, fine_tuning: bool) -> dict[str, Any]:
@@ -44,6 +59,7 @@ YOLOV1 = Family(
     class_rows=class_rows,
     revise=revise,
     recipe=_recipe,
+    adam_rates=_adam_rates,
     stages=backbone_stages,
     companions=write_companions,
 )
