@@ -149,13 +149,13 @@ def _rows_by_split(reading: Reading, part: Columns, usable: np.ndarray) -> dict[
 
 def _clean_boxes(reading: Reading, part: Columns) -> np.ndarray:
     """Put the boxes in pixels, inside their frames and in image order. Returns where each image's boxes begin."""
-    frames = part.sizes[:, [1, 0, 1, 0]].astype(np.float32)[part.owners]
+    frames = part.sizes[:, [1, 0, 1, 0]].astype(np.float32).take(part.owners, axis=0)
     present = frames[:, 0] > 0
     with np.errstate(all="ignore"):
         stated = (part.boxes * frames if part.relative else part.boxes).astype(np.float32)
         boxes = stated.clip(0, frames)
-        sound = np.isfinite(stated).all(axis=1) & _has_area(stated)
-        moved = (np.abs(boxes - stated) > _ROUNDING).any(axis=1)
+        sound = ~_any_corner(~np.isfinite(stated)) & _has_area(stated)
+        moved = _any_corner(np.abs(boxes - stated) > _ROUNDING)
     kept = present & sound & _has_area(boxes)
     for at in np.flatnonzero(present & (moved | ~kept)).tolist():
         row = part.owners[at]
@@ -167,13 +167,16 @@ def _clean_boxes(reading: Reading, part: Columns) -> np.ndarray:
             reading.report(Kind.OUT_OF_FRAME, part.sources[row], f"{what} was clipped to {width}x{height}", changed=1)
         else:
             reading.report(Kind.OUT_OF_FRAME, part.sources[row], f"{what} is outside {width}x{height}", dropped=1)
-    order = np.flatnonzero(kept)
-    order = order[np.argsort(part.owners[order], kind="stable")]
-    part.boxes, part.relative = boxes[order], False
+    order = np.sort(part.owners[kept] * len(kept) + np.flatnonzero(kept)) % max(len(kept), 1)  # a quick stable argsort
+    part.boxes, part.relative = boxes.take(order, axis=0), False
     part.owners, part.labels = part.owners[order], part.labels[order]
     part.crowd, part.difficult, areas = part.crowd[order], part.difficult[order], part.areas[order]
     part.areas = np.where((areas > 0) & (areas <= MAX_PIXELS), areas, box_areas(part.boxes))
     return np.searchsorted(part.owners, np.arange(len(part.images) + 1))
+
+
+def _any_corner(flags: np.ndarray) -> np.ndarray:
+    return flags[:, 0] | flags[:, 1] | flags[:, 2] | flags[:, 3]  # several times quicker than any(axis=1)
 
 
 def _has_area(boxes: np.ndarray) -> np.ndarray:

@@ -45,7 +45,7 @@ def format_of_folder(tree: Tree) -> tuple[str, list[str]] | None:
         raise LitedetError(f"{tree.root}: holds labels in several formats ({places}); name one of those")
     if found:
         format, files = found.popitem()
-        if format not in (*_DESCRIPTIONS, "pascal") and tree.images and label_files(tree):
+        if format not in (*_DESCRIPTIONS, "pascal") and label_files(tree) and tree.images:
             log.warning(f"{tree.root}: reading its {format} labels, not the YOLO text files that it also holds")
         return format, files
     files = label_files(tree)

@@ -37,12 +37,14 @@ class Tree:
         self.root = absolute(root)
         self.nested_outputs: list[Path] = []  # datasets that we wrote inside this one, and that are no part of it
         self._by_suffix: dict[str, list[str]] = defaultdict(list)
-        for count, path in enumerate(self._walk(self.root.as_posix(), ())):
-            if count == MAX_FILES:
+        count = 0
+        for folder, names in self._walk(self.root.as_posix(), ()):
+            if (count := count + len(names)) > MAX_FILES:
                 raise LitedetError(f"{root}: holds more than the limit of {MAX_FILES:,} files")
-            self._by_suffix[path[path.rfind(".") :].lower()].append(path)
+            for name in names:
+                self._by_suffix[name[name.rfind(".") :].lower()].append(f"{folder}/{name}")
 
-    def _walk(self, folder: str, above: tuple[tuple[int, int], ...]) -> Iterator[str]:
+    def _walk(self, folder: str, above: tuple[tuple[int, int], ...]) -> Iterator[tuple[str, list[str]]]:
         with blame(folder, "cannot be listed", OSError), os.scandir(folder) as entries:
             status, listed = Path(folder).stat(), {entry.name: entry.is_dir() for entry in entries}
         identity = (status.st_dev, status.st_ino)
@@ -53,11 +55,10 @@ class Tree:
         if above and OUR_MARK in listed:
             self.nested_outputs.append(Path(folder))
             return
-        for name in sorted(name for name in listed if name[0] != "." and name not in _CLUTTER):
-            if listed[name]:
+        yield folder, [name for name, is_folder in listed.items() if not is_folder and name[0] != "."]
+        for name in sorted(filter(listed.get, listed)):
+            if name[0] != "." and name not in _CLUTTER:
                 yield from self._walk(f"{folder}/{name}", (*above, identity))
-            else:
-                yield f"{folder}/{name}"
 
     def files(self, *suffixes: str) -> list[str]:
         return sorted(path for suffix in suffixes for path in self._by_suffix.get(suffix, ()))

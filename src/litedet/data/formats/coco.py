@@ -1,6 +1,7 @@
 """COCO JSON. A box is x, y, width, height in pixels, from (0, 0) at the image's top left corner."""
 
 import re
+from array import array
 from collections.abc import Iterator, Sequence
 from itertools import chain
 from operator import attrgetter
@@ -31,10 +32,19 @@ class _Image(msgspec.Struct, gc=False):
     height: float | None = None
 
 
+class _Box(msgspec.Struct, gc=False, array_like=True, forbid_unknown_fields=True):
+    """Not a tuple, of which the garbage collector would visit a million."""
+
+    x: float
+    y: float
+    width: float
+    height: float
+
+
 class _Annotation(msgspec.Struct, gc=False):
     image_id: Id
     category_id: Id
-    bbox: tuple[float, float, float, float]
+    bbox: _Box
     area: float | None = None
     iscrowd: bool | None = False
     difficult: bool | None = False
@@ -83,12 +93,13 @@ def _read_file(reading: Reading, file: str, split: str) -> Columns:
     for at in np.flatnonzero(~known).tolist():
         kind, key = (Kind.MISSING_IMAGE, "image_id") if owners[at] < 0 else (Kind.UNKNOWN_CLASS, "category_id")
         reading.report(kind, file, f"annotation {at} has the undeclared {key} {getattr(notes[at], key)!r}", dropped=1)
-    boxes = np.fromiter(chain.from_iterable(map(attrgetter("bbox"), notes)), np.float64, 4 * len(notes)).reshape(-1, 4)
+    numbers = chain.from_iterable(map(msgspec.structs.astuple, map(attrgetter("bbox"), notes)))
+    boxes = np.fromiter(numbers, np.float64, 4 * len(notes)).reshape(-1, 4)
     with np.errstate(all="ignore"):
         boxes[:, 2:] += boxes[:, :2]
     crowd, difficult = (np.fromiter(map(attrgetter(key), notes), bool) for key in ("iscrowd", "difficult"))
     areas = np.fromiter(map(attrgetter("area"), notes), np.float64)
-    notes.clear()
+    notes.clear()  # most of the memory
 
     home, subset = folder_of(file), stem_of(file).removeprefix("instances_")
     subset = (re.match(r"(train|val|test)\d{4}", subset) or [subset])[0]
@@ -96,23 +107,23 @@ def _read_file(reading: Reading, file: str, split: str) -> Columns:
     sizes = np.array([(image.height or 0, image.width or 0) for image in content.images], np.float64).reshape(-1, 2)
     return Columns(
         names, [split] * len(images), [file] * len(images), images, sizes.clip(min=0),
-        owners[known], boxes[known], labels[known], crowd[known], difficult[known], areas[known],
+        *(column if known.all() else column[known] for column in (owners, boxes, labels, crowd, difficult, areas)),
     )  # fmt: skip
 
 
-class _Places(dict[Id, int]):
-    def __missing__(self, key: Id) -> int:
-        return self.get(str(key), -1)  # 7 and "7" are one id
-
-
 def _places(file: str, what: str, ids: list[Id], notes: list[_Annotation]) -> np.ndarray:
-    """Where the image or category of each annotation stands among `ids`, or -1."""
-    places = _Places()
-    for place, key in enumerate(ids):
-        if str(key) in places:
-            raise LitedetError(f"{file}: the {what} id {key!r} is given twice")
-        places[key] = places[str(key)] = place
-    return np.fromiter(map(places.__getitem__, map(attrgetter(f"{what}_id"), notes)), np.int64, len(notes))
+    """Where the image or category of each annotation stands among `ids`, or -1. 7 and "7" are one id."""
+    places: dict[str, int] = {}
+    for place, key in enumerate(map(str, ids)):
+        if places.setdefault(key, place) != place:
+            raise LitedetError(f"{file}: the {what} id {key[:40]} is given twice")
+    id_of = attrgetter(f"{what}_id")
+    try:  # Sorting whole numbers is several times quicker than as many look-ups all over a large dictionary.
+        distinct, spread = np.unique(np.asarray(array("q", map(id_of, notes))), return_inverse=True)
+        wanted = distinct.tolist()
+    except (TypeError, OverflowError):
+        wanted, spread = list(map(id_of, notes)), np.arange(len(notes))
+    return np.array([places.get(str(key), -1) for key in wanted], np.int64)[spread]
 
 
 def write(dataset: Dataset, stage: Path) -> None:

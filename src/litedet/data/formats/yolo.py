@@ -51,11 +51,12 @@ def _may_be_labels(file: str) -> bool:
 
 def label_files(tree: Tree) -> list[str]:
     """The text files that lie in a labels folder or carry an image's name."""
-    stems = {loose_key(name_of(image)) for image in tree.images}
+    texts, root = list(filter(_may_be_labels, tree.files(".txt"))), tree.root.as_posix()
+    stems = {loose_key(name_of(image)) for image in tree.images} if texts else set()
     return [
         file
-        for file in filter(_may_be_labels, tree.files(".txt"))
-        if not stems or "/labels/" in file.removeprefix(str(tree.root)) or loose_key(stem_of(file)) in stems
+        for file in texts
+        if not stems or "/labels/" in file.removeprefix(root) or loose_key(stem_of(file)) in stems
     ]
 
 
