@@ -62,6 +62,16 @@ def test_standard_coco_names_win_and_others_can_be_chosen(tmp_path):
     assert all(sample.image.is_file() for sample in chosen)
 
 
+@pytest.mark.parametrize("folder", ["train2017", "images/train", "images/2024/may", "photos"])
+def test_coco_images_in_the_usual_places(tmp_path, folder):
+    put(
+        tmp_path,
+        {"annotations/train.json": coco(), f"{folder}/a.jpg": None, "masks/b.png": None, "val2017/a.jpg": None},
+    )
+    first, second = load_dataset(tmp_path)
+    assert first.image == tmp_path / folder / "a.jpg" and not second.image.exists()
+
+
 def test_a_missing_image_is_not_replaced_by_its_namesake_in_another_folder(tmp_path):
     content = coco({"cam1/a.jpg": TRUTH["a.jpg"], "cam1/b.jpg": []})
     put(tmp_path / "coco", {"pets.json": content, "images/cam1/b.jpg": None, "images/cam2/a.jpg": None})

@@ -76,6 +76,15 @@ def test_a_checkpoint_and_its_onnx_file_agree_in_batches_too(cli, shared, tmp_pa
     assert onnx["ap"] > 30 and checkpoint["by_class"] == pytest.approx(onnx["by_class"], abs=0.1)
 
 
+def test_stretching_gives_other_boxes_that_still_fit(cli, shared, tmp_path):
+    common = ("-m", shared / "weights/yolox_nano.onnx", "--threads", 1, "--data", shared / "data/voc100/labelme")
+    own, boxed, stretched = (
+        figures(cli, tmp_path, *common, *flag)["ap"]
+        for flag in ((), ("--resize", "letterbox"), ("--resize", "stretch"))
+    )
+    assert own == boxed != stretched > 30
+
+
 @pytest.mark.slow
 @pytest.mark.parametrize(
     ("flag", "name", "ap"), [("-c", "yolox_nano_ti_lite.pth", 29.9), ("-m", "yolox_nano.onnx", 28.4)]

@@ -2,7 +2,7 @@
 
 from itertools import chain
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Literal
 
 from cyclopts import Parameter
 
@@ -35,6 +35,7 @@ def evaluate(
     threads: int | None = None,
     provider: str = "cpu",
     tsize: int | None = None,
+    resize: Literal["letterbox", "stretch"] | None = None,
     batch_size: flags.BatchSize = None,
     workers: flags.Workers = None,
     val_ann: flags.ValAnn = None,
@@ -76,6 +77,8 @@ def evaluate(
         ONNXRuntime's execution provider, for -m.
     tsize
         A square input size, in place of the model's own.
+    resize
+        How photos are fitted to the input, in place of the model's own way. TI's camera apps stretch.
     test
         The same as --split test.
     speed
@@ -144,6 +147,8 @@ def evaluate(
             legacy=legacy,
             threads=threads,
         )
+    if resize:
+        detector.manifest = detector.manifest.replace(preprocess=detector.manifest.preprocess.replace(resize=resize))
     if (devices or 1) * num_machines > 1:
         print("Evaluation runs on one device of this machine, over all the images; AP is the same as on several.")
     batch_size, workers = 1 if batch_size is None else batch_size, 1 if workers is None else workers

@@ -54,6 +54,10 @@ class Folder:
             raise LitedetError(f"{self.path}: {name!r} could mean {' or '.join(matches)}; rename one")
         return f"{self.path}/{matches[0]}" if matches else None
 
+    def of_split(self, split: str | None) -> list[str]:
+        """The entries whose names tell this split, as train2017 does."""
+        return [f"{self.path}/{name}" for name in self._others.values() if split and split_of(name) == split]
+
     def children(self, names: Iterable[str]) -> list[str]:
         """Those of these subfolders that exist, in any letter case."""
         return [f"{self.path}/{self._others[name]}" for name in names if name in self._others]
@@ -89,11 +93,12 @@ def tails(folder: str) -> list[str]:
 class ImageFinder:
     """Looks where the annotation says, then in the user's folder, then in images folders near the annotation."""
 
-    def __init__(self, images: Path | None) -> None:
+    def __init__(self, images: Path | None, tree: Tree | None = None) -> None:
         if images is not None and not images.is_dir():
             raise LitedetError(f"{images}: no such folder of images")
         self.given = [absolute(images).as_posix()] if images else []
         self.listings = Listings(IMAGE_SUFFIXES)
+        self._own = [tree.root.as_posix()] if tree else []
         self._places: dict[tuple[str, str, str], tuple[list[Folder], bool]] = {}
         self._indexes: dict[str, dict[str, list[str]]] = {}
 
@@ -126,6 +131,7 @@ class ImageFinder:
         subsets = [subset] if subset else []
         bases = [home, *(_join(root, part) for root in roots for part in [*subsets, ""])]
         bases += [_join(base, part) for base in [*_upwards(home)[:2], *self._near(home)] for part in subsets]
+        bases += [child for base in _upwards(home)[:2] for child in self.listings[base].of_split(split_of(subset))]
         bases += [*self._near(home), folder_of(home)]
         exact = [named] if Path(named).is_absolute() else [_join(base, named) for base in _upwards(home) if named]
         own = exact + [_join(base, tail) for tail in tails(named)[:-1] for base in bases]
@@ -140,7 +146,8 @@ class ImageFinder:
 
     def _search(self, name: str, home: str, split: str | None) -> str | None:
         """By file name alone, in any subfolder that is not another split's."""
-        for root in [*self.given, *self._near(home)]:
+        likely = [*self.given, *self._near(home)]
+        for root in [*likely, *self._own]:
             if root not in self._indexes:
                 self._indexes[root] = defaultdict(list)
                 for path in Tree(Path(root)).images if Path(root).is_dir() else ():
@@ -150,6 +157,8 @@ class ImageFinder:
                 for path in self._indexes[root].get(loose_key(name), ())
                 if not split or split_of(*folder_of(path).removeprefix(root).split("/")) in (split, None)
             ]
+            # Outside images folders, a file of another extension is more likely a mask than the photo.
+            matches = [path for path in matches if name_of(path) == name] or (matches if root in likely else [])
             if len(matches) > 1:
                 raise LitedetError(f"{home}: {name!r} could mean {matches[0]} or {matches[1]}; choose with --images")
             if matches:

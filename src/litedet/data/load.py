@@ -58,7 +58,7 @@ def load_dataset(
     if not path.exists():
         raise LitedetError(f"{path}: no such file or folder")
     tree = Tree(path) if path.is_dir() else None
-    reading = Reading(path, ImageFinder(images), read_classes(classes) if classes else None, tree)
+    reading = Reading(path, ImageFinder(images, tree), read_classes(classes) if classes else None, tree)
     files: list[str] = []
     if chosen := {split: name for split, name in (("train", train_ann), ("val", val_ann)) if name}:
         format, parts = "coco", coco.read_splits(reading, _chosen_files(reading, chosen))

@@ -10,6 +10,7 @@ from litedet.core.classes import match_classes, numbered_classes
 from litedet.core.console import track
 from litedet.core.detections import Detections
 from litedet.core.errors import LitedetError
+from litedet.core.manifest import Manifest
 from litedet.data.dataset import Sample
 from litedet.evaluate.evaluation import Evaluation
 from litedet.runtime.images import prefetch, read_image
@@ -17,6 +18,7 @@ from litedet.runtime.images import prefetch, read_image
 
 class BatchDetector(Protocol):
     classes: tuple[str, ...]
+    manifest: Manifest
 
     def batch(self, images: Sequence[np.ndarray]) -> list[Detections]: ...
 

@@ -105,10 +105,11 @@ def _read_file(reading: Reading, file: str, split: str) -> Columns:
     subset = (re.match(r"(train|val|test)\d{4}", subset) or [subset])[0]
     images = [reading.finder.find(one.file_name, home, subset) or f"{home}/{one.file_name}" for one in content.images]
     sizes = np.array([(image.height or 0, image.width or 0) for image in content.images], np.float64).reshape(-1, 2)
-    return Columns(
-        names, [split] * len(images), [file] * len(images), images, sizes.clip(min=0),
-        *(column if known.all() else column[known] for column in (owners, boxes, labels, crowd, difficult, areas)),
-    )  # fmt: skip
+    owners, boxes, labels, crowd, difficult, areas = (
+        column if known.all() else column[known] for column in (owners, boxes, labels, crowd, difficult, areas)
+    )
+    splits, sources = [split] * len(images), [file] * len(images)
+    return Columns(names, splits, sources, images, sizes.clip(min=0), owners, boxes, labels, crowd, difficult, areas)
 
 
 def _places(file: str, what: str, ids: list[Id], notes: list[_Annotation]) -> np.ndarray:
