@@ -33,6 +33,7 @@ TI_SETTINGS = {
     "max_epoch": 20,
     "warmup_epochs": 1,
     "no_aug_epochs": 5,
+    "ema": False,  # upstream's average has a decay of at most 0.23 in a run this short
     "channels_last": False,
     "data_num_workers": 1,
 }

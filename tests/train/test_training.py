@@ -7,6 +7,9 @@ import pytest
 import torch
 
 from litedet import LitedetError
+from litedet.data.dataset import Dataset
+from litedet.data.load import load_dataset
+from litedet.data.write import write_dataset
 from litedet.models.checkpoint import load_checkpoint, save_checkpoint, untrained
 from litedet.models.detector import TorchDetector
 from litedet.runtime.images import read_image
@@ -210,3 +213,14 @@ def test_a_model_learns_red_from_blue_at_a_size_that_is_not_square(tmp_path, tin
     found = TorchDetector(load_checkpoint(best))(image)
     x, y = ((found.boxes[0, :2] + found.boxes[0, 2:]) / 2).astype(int)
     assert image[y, x].argmax() == (0 if found.labels[0] else 2)
+
+
+@pytest.mark.slow
+def test_the_fine_tuning_defaults_overfit_sixteen_photos(tmp_path, shared):
+    voc = load_dataset(shared / "data" / "voc100" / "voc")
+    names = tuple(f"kind {label}" for label in range(len(voc.classes)))  # no class keeps its trained outputs
+    photos = list(voc)[:16]
+    write_dataset(Dataset(names, {"train": photos, "val": photos}), "coco", tmp_path / "data")
+    ckpt = str(shared / "weights" / "yolox_nano_ti_lite.pth")
+    train(None, tmp_path / "data", ckpt=ckpt, output_dir=tmp_path, overrides=["test_size", "256"])
+    assert float(metrics(tmp_path)[-1]["ap50"]) > 90

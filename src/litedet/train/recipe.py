@@ -116,8 +116,8 @@ class Recipe(Record, frozen=True, kw_only=True):
 
 FINE_TUNING: Settings = {
     "optimizer": "adamw",
-    "lr": 1e-3,
-    "head_lr_factor": 10.0,
+    "lr": 2.5e-4,  # 1e-3 adapts sooner to images unlike COCO's, but forgets much of what helps with photos
+    "head_lr_factor": 30.0,
     "batch_size": 4,
     "max_epoch": None,
     "warmup_epochs": 0.5,

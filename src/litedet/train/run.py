@@ -160,6 +160,8 @@ def _started(
     recipe = make_recipe(model.manifest, given, fine_tuning=fine_tuning)
     if recipe.freeze and not fine_tuning:
         raise LitedetError("freezing would keep untrained weights; give trained ones with -c or --features")
+    if knows_all and "head_lr_factor" not in given:
+        recipe = recipe.replace(head_lr_factor=1.0)
     if "batch_size" not in given and pick_device(recipe.device_type).type == "cpu":
         recipe = recipe.replace(batch_size=min(recipe.batch_size, CPU_BATCH))
     if fine_tuning and recipe.optimizer == "adamw":

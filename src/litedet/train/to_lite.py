@@ -20,7 +20,7 @@ from litedet.train.start import in_model_classes
 log = logging.getLogger(__name__)
 
 FADE_SHARE = 0.3  # of the run, over which the activation becomes ReLU
-RECIPE = {"freeze": 0, "head_lr_factor": 1.0}
+RECIPE = {"lr": 1e-3, "max_epoch": 15, "freeze": 0, "head_lr_factor": 1.0}
 
 
 @dataclass(frozen=True)
