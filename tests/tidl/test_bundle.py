@@ -83,6 +83,18 @@ def test_a_sixteen_bit_list_is_taken_as_given_if_its_tensors_exist(tmp_path, bun
         )
 
 
+def test_learned_ranges_are_not_calibrated_away(tmp_path, bundle):
+    folder = bundle()
+
+    def level():
+        return json.loads((folder / "compile_options.json").read_text())["options"]["accuracy_level"]
+
+    assert level() == 1
+    pair = tmp_path / "m.onnx", tmp_path / "m.prototxt"
+    write_bundle(folder, *pair, manifest_of(), find_target("tda4vm"), [], learned_ranges=True)
+    assert level() == 0
+
+
 def test_the_camera_apps_files(bundle):
     names = ("no", '=a: "b" #\n- !!python/name:os.system', "../고양이")
     folder = bundle(classes=names)

@@ -32,8 +32,12 @@ def write_bundle(
     target: Target,
     calibration: Sequence[Path],
     sixteen_bit: Sequence[str] | None = None,
+    learned_ranges: bool = False,
 ) -> None:
-    """Fill `folder` for one SoC. Without `sixteen_bit`, the first and the prediction convolutions get 16 bits."""
+    """Fill `folder` for one SoC. Without `sixteen_bit`, the first and the prediction convolutions get 16 bits.
+
+    `learned_ranges` says that Clip nodes carry the ranges that training found, which calibration must leave alone.
+    """
     graph = GraphView(model)
     wide = list(usual_sixteen_bit(graph, manifest) if sixteen_bit is None else sixteen_bit)
     for name in (*wide, *(head.name for head in manifest.heads)):
@@ -45,7 +49,7 @@ def write_bundle(
     frames = _write_frames(folder, calibration, manifest)
     for source in (model, prototxt):
         write_bytes(models / source.name, source.read_bytes())
-    options = _compile_options(manifest, target, wide, len(frames))
+    options = _compile_options(manifest, target, wide, len(frames), learned_ranges)
     inner_model, inner_prototxt = f"{MODEL_FOLDER}/{model.name}", f"{MODEL_FOLDER}/{prototxt.name}"
     job = {
         "soc": target.name,
@@ -80,15 +84,17 @@ def _write_frames(folder: Path, images: Sequence[Path], manifest: Manifest) -> l
     return names
 
 
-def _compile_options(manifest: Manifest, target: Target, sixteen_bit: list[str], frames: int) -> dict[str, Any]:
+def _compile_options(
+    manifest: Manifest, target: Target, sixteen_bit: list[str], frames: int, learned_ranges: bool
+) -> dict[str, Any]:
     return {
         "tensor_bits": 8,
-        "accuracy_level": 1,
+        "accuracy_level": 0 if learned_ranges else 1,
         "debug_level": 0,
         "object_detection:meta_arch_type": meta_arch_type(manifest),
         "advanced_options:quantization_scale_type": 4 if target.per_channel else 0,
         "advanced_options:calibration_frames": frames or MAX_CALIBRATION_FRAMES,
-        "advanced_options:calibration_iterations": _CALIBRATION_ITERATIONS,
+        "advanced_options:calibration_iterations": 1 if learned_ranges else _CALIBRATION_ITERATIONS,
         "advanced_options:output_feature_16bit_names_list": ", ".join(sixteen_bit),
         "advanced_options:params_16bit_names_list": "",
         "advanced_options:add_data_convert_ops": 3,
