@@ -57,6 +57,16 @@ def test_from_scratch_the_recipe_is_upstreams():
     assert nano.random_size == (10, 20)
 
 
+def test_a_small_set_gets_adamw_from_scratch_unless_a_rate_is_chosen():
+    assert make_recipe(NANO, small_set=True).optimizer == "adamw"
+    assert make_recipe(NANO, {"optimizer": "sgd"}, small_set=True) == make_recipe(NANO)
+    assert make_recipe(NANO, fine_tuning=True, small_set=True) == make_recipe(NANO, fine_tuning=True)
+
+
+def test_a_models_name_never_becomes_a_path():
+    assert make_recipe(NANO.replace(model="../../etc")).folder == Path("YOLOX_outputs", "__.._etc")
+
+
 def test_a_default_never_masks_a_given_key():
     assert make_recipe(NANO, {"multiscale_range": 0}).random_size is None
     recipe = make_recipe(NANO, {"basic_lr_per_img": 1e-4, "batch_size": 8}, fine_tuning=True)

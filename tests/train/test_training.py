@@ -217,7 +217,7 @@ def test_a_model_learns_red_from_blue_at_a_size_that_is_not_square(tmp_path, tin
 
 @pytest.mark.slow
 def test_the_fine_tuning_defaults_overfit_sixteen_photos(tmp_path, shared):
-    voc = load_dataset(shared / "data" / "voc100" / "voc")
+    voc = load_dataset(shared / "data" / "voc100" / "voc", images=shared / "data" / "voc100" / "images")
     names = tuple(f"kind {label}" for label in range(len(voc.classes)))  # no class keeps its trained outputs
     photos = list(voc)[:16]
     write_dataset(Dataset(names, {"train": photos, "val": photos}), "coco", tmp_path / "data")

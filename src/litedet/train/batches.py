@@ -60,7 +60,8 @@ class Batches:
         drawn = self._random(_SIZE, step // STEPS_PER_SIZE).integers(low, high, endpoint=True)
         zoom, multiple = 1.0 if self.manifest.fixed_size else drawn / units, self.manifest.side_multiple
         height, width = (multiple * np.ceil(self.window * zoom / multiple - 1e-6)).astype(int).tolist()
-        return (height, width), float(zoom)
+        # Normalisation needs more than one value, even from a single image on the coarsest map.
+        return (height, width if self.manifest.fixed_size else max(width, 2 * multiple)), float(zoom)
 
     def _random(self, stream: int, number: int, slot: int = 0) -> np.random.Generator:
         return np.random.default_rng([self.recipe.seed, stream, number, slot])

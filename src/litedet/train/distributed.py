@@ -2,6 +2,7 @@
 
 import logging
 import os
+import pickle
 import sys
 import tempfile
 from collections.abc import Callable, Iterator
@@ -92,15 +93,14 @@ def _spawn(work: Callable[..., object], cluster: Cluster, device_type: str) -> N
     with tempfile.TemporaryDirectory() as folder:
         url = cluster.url if cluster.url not in (None, "auto") else Path(folder, "meeting").as_uri()
         try:
-            mp.spawn(_member, (work, cluster, url, device_type, errors), cluster.devices or 1)
+            # As bytes, or the tensors would travel through shared memory, of which a container has little.
+            mp.spawn(_member, (pickle.dumps(work), cluster, url, device_type, errors), cluster.devices or 1)
         except (mp.ProcessExitedException, mp.ProcessRaisedException) as error:
             cause = str(error).strip().splitlines()[-1]
             raise LitedetError(f"a training process failed: {cause}" if errors.empty() else errors.get()) from error
 
 
-def _member(
-    place: int, work: Callable[..., object], cluster: Cluster, url: str, device_type: str, errors: SimpleQueue
-) -> None:
+def _member(place: int, work: bytes, cluster: Cluster, url: str, device_type: str, errors: SimpleQueue) -> None:
     devices = cluster.devices or 1
     team = Team(cluster.machine_rank * devices + place, cluster.machines * devices, place)
     torch.set_num_threads(max(torch.get_num_threads() // devices, 1))
@@ -109,7 +109,7 @@ def _member(
         logging.getLogger("litedet").setLevel(logging.INFO)
     try:
         with _joined(team, url, cluster.backend, device_type):
-            work(team=team)
+            pickle.loads(work)(team=team)
     except LitedetError as error:
         errors.put(first_line(error, 2000))
         sys.exit(1)

@@ -2,7 +2,8 @@
 
 import copy
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -66,12 +67,13 @@ class Learner:
         for norm, momentum in self._norms.items():
             # The statistics that the network came with describe other images, or none.
             norm.momentum = max(momentum, 2 / (number + 2))
-        terms = self._terms(batch, closing)
-        losses = torch.stack(list(terms.values()))
-        values = dict(zip(terms, losses.tolist(), strict=True))
-        if all(map(math.isfinite, values.values())):
-            self._descend(losses.sum(), rate)
-            self._average.update(number)
+        with _within_memory(batch):
+            terms = self._terms(batch, closing)
+            losses = torch.stack(list(terms.values()))
+            values = dict(zip(terms, losses.tolist(), strict=True))
+            if all(map(math.isfinite, values.values())):
+                self._descend(losses.sum(), rate)
+                self._average.update(number)
         return values
 
     def _terms(self, batch: Batch, closing: bool) -> dict[str, Tensor]:
@@ -122,6 +124,17 @@ class Learner:
         self.optimizer.load_state_dict(self.optimizer.state_dict() | {"state": state["moments"]})
         if state["scaler"]:
             self._scaler.load_state_dict(state["scaler"])
+
+
+@contextmanager
+def _within_memory(batch: Batch) -> Iterator[None]:
+    try:
+        yield
+    except RuntimeError as error:  # only CUDA's has a type of its own
+        if not any(words in str(error) for words in ("out of memory", "allocate memory")):
+            raise
+        count, height, width, _ = batch.frames.shape
+        raise LitedetError(f"out of memory on {count} images of {height}x{width}; lower -b or input_size") from error
 
 
 def _rates(manifest: Manifest, recipe: Recipe) -> dict[str, float]:

@@ -2,6 +2,7 @@
 
 import difflib
 import math
+import re
 from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Annotated, Any, Literal
@@ -17,6 +18,7 @@ Settings = Mapping[str, Any]  # the keys that a file or a command line sets
 
 MAX_EPOCHS = 100_000
 MAX_BATCH = 65_536
+SMALL_SET_IMAGES = 2000
 FINE_TUNE_EPOCHS = 30
 FINE_TUNE_MIN_IMAGES = 2400  # a tiny set gets more epochs, so that it gets enough steps
 
@@ -133,13 +135,31 @@ FINE_TUNING: Settings = {
     "degrees": 0.0,
     "shear": 0.0,
 }
+# From scratch, upstream's SGD needs a hundred times the steps that a small set gives it.
+SMALL_SET: Settings = {
+    **FINE_TUNING,
+    "lr": 3e-3,
+    "head_lr_factor": 1.0,
+    "max_epoch": 300,
+    "warmup_epochs": 2,
+    "random_size": None,
+}
 
 
-def make_recipe(manifest: Manifest, settings: Settings | None = None, *, fine_tuning: bool = False) -> Recipe:
+def run_name(manifest: Manifest) -> str:
+    """A checkpoint may call its model anything, which must not become a path."""
+    return re.sub(r"[^\w.-]+|^\.+", "_", manifest.model)[:100] or "model"
+
+
+def make_recipe(
+    manifest: Manifest, settings: Settings | None = None, *, fine_tuning: bool = False, small_set: bool = False
+) -> Recipe:
     """The default recipe, changed first by the model's family and then by `settings`."""
     given = dict(settings or {})
-    defaults = {"exp_name": manifest.model, **(FINE_TUNING if fine_tuning else {})}
+    defaults = {"exp_name": run_name(manifest), **(FINE_TUNING if fine_tuning else {})}
     defaults |= family_of(manifest).recipe(manifest, fine_tuning)
+    if small_set and not {"optimizer", "lr", "basic_lr_per_img"} & (defaults | given).keys():
+        defaults |= SMALL_SET
     # A default must not mask the key that the user did set.
     if "basic_lr_per_img" in given:
         defaults |= {"lr": None, "optimizer": "sgd", "head_lr_factor": 1.0}

@@ -1,7 +1,6 @@
 """`litedet train` as a function."""
 
 import logging
-import math
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
@@ -20,7 +19,7 @@ from litedet.train.distributed import ONE_MACHINE, Cluster, launch, pick_device
 from litedet.train.folder import BEST, LATEST, PROGRESS, claim_folder, read_progress, require_free
 from litedet.train.loop import fit
 from litedet.train.optimise import normalise_kernels
-from litedet.train.recipe import Recipe, Settings, make_recipe, to_recipe
+from litedet.train.recipe import SMALL_SET_IMAGES, Recipe, Settings, make_recipe, run_name, to_recipe
 from litedet.train.select import Selection, load_selected, select
 from litedet.train.start import in_model_classes, starting_model, with_fitted_anchors
 
@@ -28,7 +27,6 @@ log = logging.getLogger(__name__)
 
 COCO_FOLDER = Path("datasets", "COCO")
 CPU_BATCH = 16  # upstream's 64 is for eight GPUs, and at 640 pixels outgrows a computer's RAM
-FEW_STEPS = 5000
 
 
 def train(
@@ -65,7 +63,7 @@ def train(
     if output_dir:
         given |= {"output_dir": str(output_dir), "exp_name": experiment_name or ""}
     elif "exp_name" not in given and ckpt and Path(ckpt).is_file():
-        given["exp_name"] = load_checkpoint(Path(ckpt)).manifest.model
+        given["exp_name"] = run_name(load_checkpoint(Path(ckpt)).manifest)
     asked = to_recipe(given, "the command line")
 
     if qat_target is not None:
@@ -157,7 +155,7 @@ def _started(
     model, knows_all = starting_model(selection, ckpt, features, dataset.classes, seed)
     model = selection.applied(model)
     fine_tuning = ckpt not in (None, "random") or features is not None
-    recipe = make_recipe(model.manifest, given, fine_tuning=fine_tuning)
+    recipe = make_recipe(model.manifest, given, fine_tuning=fine_tuning, small_set=len(training) < SMALL_SET_IMAGES)
     if recipe.freeze and not fine_tuning:
         raise LitedetError("freezing would keep untrained weights; give trained ones with -c or --features")
     if knows_all and "head_lr_factor" not in given:
@@ -166,7 +164,4 @@ def _started(
         recipe = recipe.replace(batch_size=min(recipe.batch_size, CPU_BATCH))
     if fine_tuning and recipe.optimizer == "adamw":
         normalise_kernels(model.network)
-    steps = recipe.epochs(len(training)) * math.ceil(len(training) / recipe.batch_size)
-    if not fine_tuning and steps < FEW_STEPS and recipe.optimizer == "sgd":
-        log.warning("%s steps are very few to learn from scratch; -c starts from trained weights", f"{steps:,}")
     return with_fitted_anchors(model, training, seed) if recipe.fit_anchors else model, recipe, knows_all

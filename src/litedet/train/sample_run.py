@@ -11,21 +11,13 @@ from litedet.core.manifest import Manifest, Size
 from litedet.data.load import load_dataset
 from litedet.data.sample import write_sample_set
 from litedet.models.table import build_network, family_of, find_model
-from litedet.train.recipe import FINE_TUNING
+from litedet.train.recipe import SMALL_SET
 from litedet.train.run import train
 
 INPUT_SIDE = 320
 # The parts are small, so a window teaches nearly as much as a whole frame, at a fraction of the cost.
 WINDOW = (128, 128)
-RECIPE = {
-    **FINE_TUNING,
-    "lr": 4e-3,
-    "head_lr_factor": 1.0,
-    "batch_size": 8,
-    "warmup_epochs": 2,
-    "mosaic_prob": 0.0,
-    "mosaic_scale": (0.8, 1.25),
-}
+RECIPE = {**SMALL_SET, "batch_size": 8, "mosaic_prob": 0.0, "mosaic_scale": (0.8, 1.25)}
 # A larger network gets fewer epochs, so that the run takes about as long.
 EPOCH_GFLOPS = 28
 MIN_EPOCHS, MAX_EPOCHS = 6, 45

@@ -13,7 +13,7 @@ from litedet.train.folder import LATEST, require_free
 from litedet.train.learner import Guidance
 from litedet.train.loop import fit, validate
 from litedet.train.optimise import normalise_kernels
-from litedet.train.recipe import Settings, make_recipe
+from litedet.train.recipe import Settings, make_recipe, run_name
 from litedet.train.run import open_dataset
 from litedet.train.start import in_model_classes
 
@@ -48,7 +48,7 @@ def to_lite(
         act := Architecture.of(source.manifest).act
     ) == "relu" and exact.manifest.architecture == source.manifest.architecture:
         raise LitedetError(f"{ckpt}: is a ti-lite model already")
-    given = {**RECIPE, "exp_name": f"{source.manifest.model}-to-lite", **(settings or {}), "data_dir": str(data)}
+    given = {**RECIPE, "exp_name": f"{run_name(source.manifest)}-to-lite", **(settings or {}), "data_dir": str(data)}
     given |= {"output_dir": str(output_dir), "exp_name": ""} if output_dir else {}
     recipe = make_recipe(exact.manifest, given, fine_tuning=True)
     if recipe.freeze:
