@@ -7,7 +7,8 @@ from collections.abc import Callable
 from litedet.core.errors import LitedetError
 
 _FULL_EXTRA = {
-    "defusedxml", "hotcoco", "jinja2", "matplotlib", "onnx", "onnx_ir", "onnxsim", "platformdirs", "torch", "yaml",
+    "defusedxml", "google", "hotcoco", "jinja2", "matplotlib", "onnx", "onnx_ir", "onnxsim",
+    "platformdirs", "torch", "yaml",
 }  # fmt: skip
 
 
@@ -28,7 +29,7 @@ def run_guarded(command: Callable[[], object], *expected: type[Exception]) -> in
     except (LitedetError, OSError, *expected) as error:
         return _fail(str(error))
     except ModuleNotFoundError as error:
-        if error.name not in _FULL_EXTRA:
+        if (error.name or "").partition(".")[0] not in _FULL_EXTRA:
             raise
         return _fail(f"this command needs {error.name}: install litedet's `full` extra, as in pip install '.[full]'")
     except MemoryError:

@@ -4,6 +4,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from litedet.core.boxes import box_iou
+
 
 @dataclass(frozen=True, slots=True, eq=False)
 class Detections:
@@ -18,13 +20,12 @@ class Detections:
         if self.boxes.shape != (count, 4) or self.labels.shape != (count,):
             raise ValueError(f"boxes {self.boxes.shape} and labels {self.labels.shape} do not fit {count} scores")
 
-    @classmethod
-    def from_rows(cls, rows: np.ndarray) -> "Detections":
-        """From rows of x1, y1, x2, y2, score, class."""
-        return cls(rows[:, :4], rows[:, 4], rows[:, 5].astype(np.int64))
-
     def __len__(self) -> int:
         return len(self.scores)
 
     def __getitem__(self, selection: np.ndarray | slice) -> "Detections":
         return Detections(self.boxes[selection], self.scores[selection], self.labels[selection])
+
+    def found_in(self, others: "Detections", iou: float = 0.5) -> np.ndarray:
+        """For each box, whether `others` has one of its class that overlaps it this much."""
+        return ((box_iou(self.boxes, others.boxes) >= iou) & (self.labels[:, None] == others.labels)).any(axis=1)

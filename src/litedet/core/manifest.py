@@ -129,7 +129,7 @@ class Manifest(Record, frozen=True, kw_only=True):
         except LitedetError as error:
             raise error if error.__cause__ else LitedetError(f"{source}: {error}") from error.__cause__
         raise LitedetError(
-            f"{source}: has manifest version {version}, and this litedet reads version {FORMAT_VERSION}; upgrade litedet"
+            f"{source}: has manifest version {version}, but this litedet reads {FORMAT_VERSION}; upgrade litedet"
         )
 
 

@@ -11,7 +11,7 @@ from onnx_ir.passes import common as passes
 
 from litedet.core.errors import LitedetError
 from litedet.graph.io import lowest_ir_version
-from litedet.graph.network import Network, with_batch
+from litedet.graph.network import Network, normalise, with_batch
 from litedet.models.checkpoint import Model
 from litedet.models.fuse import fused
 
@@ -19,17 +19,17 @@ DEFAULT_OPSET = 11  # the one that every TIDL release reads
 OPSETS = range(11, 21)  # NMS and GatherND came with 11; the TorchScript exporter ends at 20
 
 
-def trace_network(model: Model, opset: int = DEFAULT_OPSET, simplify: bool = True, input_name: str = "images") -> Network:
+def trace_network(
+    model: Model, opset: int = DEFAULT_OPSET, simplify: bool = True, input_name: str = "images"
+) -> Network:
     if opset not in OPSETS:
         raise LitedetError(f"opset {opset} is outside {OPSETS[0]} to {OPSETS[-1]}")
     manifest = model.manifest
     proto = _run_exporter(model, opset, input_name)
     if simplify:
         proto = onnxsim.simplify(proto)[0]
-    graph = ir.from_proto(proto)
+    graph = normalise(ir.from_proto(proto))
     graph.metadata_props.clear()
-    passes.IdentityEliminationPass()(graph)
-    passes.LiftConstantsToInitializersPass(lift_all_constants=True, size_limit=0)(graph)
     passes.RemoveUnusedOpsetsPass()(graph)
     if graph.opset_imports != {"": opset}:
         raise LitedetError(f"torch {torch.__version__} wrote opsets {graph.opset_imports} where {opset} was asked for")

@@ -48,6 +48,13 @@ class Builder:
         end = stop if isinstance(stop, ir.Value) else [np.iinfo(np.int64).max if stop is None else stop]
         return self("Slice", value, [start], end, [axis])
 
+    def channels_last(self, value: ir.Value) -> ir.Value:
+        """Free beside an integer kernel, where ONNXRuntime already holds the tensor this way."""
+        return self("Transpose", value, perm=[0, 2, 3, 1])
+
+    def channels_first(self, value: ir.Value) -> ir.Value:
+        return self("Transpose", value, perm=[0, 3, 1, 2])
+
     def like(self, node: ir.Node, *operands: Operand, **changes: Any) -> ir.Value:
         """A twin of `node` whose first operands, and the given attributes, are replaced."""
         return self(node.op_type, *operands, *node.inputs[len(operands) :], **{**node.attributes, **changes})
@@ -114,6 +121,12 @@ def declare(value: ir.Value, name: str, shape: Sequence[int | str], dtype: ir.Da
 def tidy(model: ir.Model) -> None:
     model.graph.sort()
     passes.RemoveUnusedNodesPass()(model)
+
+
+def substitute(old: ir.Value, new: ir.Value) -> None:
+    """Let `new`, which holds the same values, stand wherever `old` stood."""
+    new.dtype, new.shape = old.dtype or ir.DataType.UNDEFINED, old.shape
+    old.replace_all_uses_with(new, replace_graph_outputs=True)
 
 
 def forget_shapes(model: ir.Model) -> None:

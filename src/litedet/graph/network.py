@@ -45,12 +45,16 @@ def load_detector_graph(path: Path, classes: Path | None = None) -> tuple[ir.Mod
     manifest = describe(session, path, classes)
     if takes_frames(session):
         raise LitedetError(f"{path}: is a fast file, whose heads are sparse; give the dense m.onnx")
-    model = load_graph(path)
+    return normalise(load_graph(path)), manifest
+
+
+def normalise(model: ir.Model) -> ir.Model:
+    """Constants become initializers, Identity nodes go, and every node gets a name of its own."""
     passes.RemoveInitializersFromInputsPass()(model)
     passes.IdentityEliminationPass()(model)
     passes.LiftConstantsToInitializersPass(lift_all_constants=True, size_limit=0)(model)
     passes.NameFixPass()(model)
-    return model, manifest
+    return model
 
 
 def cut_network(model: ir.Model, manifest: Manifest, source: Path | str) -> Network:

@@ -2,7 +2,7 @@
 
 import numpy as np
 import onnx_ir as ir
-from onnx_ir.passes import common as passes
+from onnx_ir.passes.common import ShapeInferencePass
 
 from litedet.core.manifest import CONF_TENSOR, IOU_TENSOR, KEEP_TENSOR, METADATA_KEY, Head, Manifest
 from litedet.graph.edit import Builder, declare, set_outputs
@@ -33,8 +33,9 @@ class Tail:
     def probabilities(self, raw: ir.Value) -> ir.Value:
         return self.add("Clip", raw, 0.0, 1.0) if self.manifest.box_coding == "yolov1" else self.add("Sigmoid", raw)
 
-    def reaches_threshold(self, scores: ir.Value) -> ir.Value:
-        return self.add("Not", self.add("Less", scores, self.conf))
+    def passes(self, raw: ir.Value) -> ir.Value:
+        """Where raw objectness is above the score threshold. A score is at most its objectness."""
+        return self.add("Greater", self.probabilities(raw), self.conf)
 
     def positions(self, mask: ir.Value) -> ir.Value:
         """The flat indices at which `mask` holds."""
@@ -104,7 +105,7 @@ def with_tail(network: Network, manifest: Manifest, batch: int | str = 1) -> ir.
     priors = cell_priors(manifest.heads, manifest.input_size)
     finish = _all_cells if manifest.output in ("raw", "decoded") else _best_boxes
     set_outputs(model, finish(tail, columns, priors, batch))
-    return passes.ShapeInferencePass(strict_mode=False)(model).model
+    return ShapeInferencePass(strict_mode=False)(model).model
 
 
 def _all_cells(tail: Tail, columns: ir.Value, priors: np.ndarray, batch: int | str) -> list[ir.Value]:
@@ -117,9 +118,8 @@ def _all_cells(tail: Tail, columns: ir.Value, priors: np.ndarray, batch: int | s
 
 def _best_boxes(tail: Tail, columns: ir.Value, priors: np.ndarray, batch: int | str) -> list[ir.Value]:
     add = tail.add
-    # A score is at most its objectness, so only cells that some image finds object-like are looked at.
     objectness = add("Gather", columns, 4, axis=1)
     objectness = objectness if batch == 1 else add("ReduceMax", objectness, axes=[0])
-    cells = tail.positions(tail.reaches_threshold(tail.probabilities(objectness)))
+    cells = tail.positions(tail.passes(objectness))
     rows = tail.detections(add("Gather", columns, cells, axis=2), add("Gather", priors.T, cells, axis=1), batch)
     return tail.outputs(rows, batch)

@@ -1,5 +1,7 @@
 """A PyTorch model behind the same call as `Detector`."""
 
+from collections.abc import Sequence
+
 import numpy as np
 import torch
 
@@ -25,7 +27,13 @@ class TorchDetector:
         return [raw.float().cpu().numpy() for raw in maps]
 
     def __call__(self, image: np.ndarray) -> Detections:
+        return self.batch([image])[0]
+
+    def batch(self, images: Sequence[np.ndarray]) -> list[Detections]:
         manifest = self.manifest
-        frame, zoom = fit_frame(image, manifest.input_size, manifest.preprocess)
-        rows = cell_rows(self.raw_maps(to_tensor(frame[None], manifest.preprocess)), manifest)[0]
-        return to_photo(select_detections(rows, manifest, self.thresholds), zoom, (image.shape[0], image.shape[1]))
+        frames, zooms = zip(*(fit_frame(one, manifest.input_size, manifest.preprocess) for one in images), strict=True)
+        cells = cell_rows(self.raw_maps(to_tensor(np.stack(frames), manifest.preprocess)), manifest)
+        return [
+            to_photo(select_detections(rows, manifest, self.thresholds), zoom, image.shape[:2])
+            for rows, zoom, image in zip(cells, zooms, images, strict=True)
+        ]

@@ -13,6 +13,7 @@ from litedet.core.errors import LitedetError, first_line
 from litedet.core.files import atomic
 from litedet.core.manifest import Manifest
 from litedet.models.checkpoint import MAX_CHECKPOINT_BYTES, Model, load_checkpoint, untrained
+from litedet.models.darknet.weights import is_darknet_weights, load_darknet
 from litedet.models.table import MODELS
 
 log = logging.getLogger(__name__)
@@ -41,12 +42,10 @@ def load_weights(source: str, expected: Manifest | None, *, strict: bool = True)
 
 
 def _load_file(path: Path, expected: Manifest | None, strict: bool) -> Model:
-    if path.suffix.lower() != ".weights":
+    if not is_darknet_weights(path):
         return load_checkpoint(path, expected, strict)
     if expected is None:
         raise LitedetError(f"{path}: Darknet weights do not describe their network; give its cfg with -f, or -n")
-    from litedet.models.darknet.weights import load_darknet
-
     return load_darknet(path, expected, partial=not strict)
 
 

@@ -32,7 +32,9 @@ def takes_frames(session: ort.InferenceSession) -> bool:
     return bool(source.type == "tensor(uint8)" and source.shape[3] == 3)
 
 
-def describe(session: ort.InferenceSession, path: Path, classes: Path | None = None, size: Size | None = None) -> Manifest:
+def describe(
+    session: ort.InferenceSession, path: Path, classes: Path | None = None, size: Size | None = None
+) -> Manifest:
     """The file's manifest. `size` must agree with a file that fixes its own."""
     fixed = _fixed_size(session, path)
     if size and fixed and size != fixed:
@@ -60,7 +62,9 @@ def _fixed_size(session: ort.InferenceSession, path: Path) -> Size | None:
         return None
     batch = shape[0] if isinstance(shape[0], int) else 1
     if max(sides) > MAX_SIDE or not 0 < batch * sides[0] * sides[1] <= _MAX_BATCH_PIXELS:
-        raise LitedetError(f"{path}: its input {shape} is over the limit of {MAX_SIDE} a side, {_MAX_BATCH_PIXELS:,} pixels")
+        raise LitedetError(
+            f"{path}: its input {shape} is over the limit of {MAX_SIDE} a side, {_MAX_BATCH_PIXELS:,} pixels"
+        )
     return sides[0], sides[1]
 
 

@@ -51,14 +51,18 @@ class Detector:
         self.thresholds = self.manifest.thresholds.updated(conf, iou, keep)
         self._nms_inside = self.manifest.output in ("detections", "dets_labels")
         constants = _looser_constants(self.manifest.thresholds, self.thresholds)
-        if constants and self._nms_inside and self.manifest.heads and options is None:
+        if constants and options is not None:
+            raise LitedetError(f"{model}: its thresholds are compiled in; export again with --conf and --nms")
+        if constants and self._nms_inside and self.manifest.heads:
             self.session = open_session(self.path, threads, provider, constants=constants)
         self.provider: str = self.session.get_providers()[0]
         source = self.session.get_inputs()[0]
         self._input_name, self._input_type = source.name, INPUT_TYPES[source.type]
         self._fixed_batch = source.shape[0] if isinstance(source.shape[0], int) else None
         self._takes_frames = takes_frames(self.session)
-        self._trim = self.manifest.side_multiple if self._takes_frames and not isinstance(source.shape[1], int) else None
+        self._trim = (
+            self.manifest.side_multiple if self._takes_frames and not isinstance(source.shape[1], int) else None
+        )
 
     def __call__(self, image: Picture, color: Color = "bgr") -> Detections:
         """Detect in a uint8 array (BGR unless `color` says otherwise), a PIL image or an image file."""
@@ -126,7 +130,9 @@ def _as_bgr(image: Picture, color: Color) -> np.ndarray:
         image, color = np.asarray(ImageOps.exif_transpose(image).convert("RGB")), "rgb"
     if color not in ("bgr", "rgb"):
         raise LitedetError(f"color must be 'bgr' or 'rgb', not {color!r}")
-    shaped = isinstance(image, np.ndarray) and image.size and image.ndim >= 2 and image.shape[2:] in ((), (1,), (3,), (4,))
+    shaped = (
+        isinstance(image, np.ndarray) and image.size and image.ndim >= 2 and image.shape[2:] in ((), (1,), (3,), (4,))
+    )
     if not shaped or image.dtype != np.uint8:
         given = f"{image.dtype} {list(image.shape)}" if isinstance(image, np.ndarray) else type(image).__name__
         raise LitedetError(f"an image must be a uint8 array [height, width, 3], not {given}")

@@ -8,9 +8,11 @@ import cv2
 import numpy as np
 
 from litedet.core.detections import Detections
+from litedet.runtime.results import class_name
 
 _GOLDEN_RATIO = 0.618034  # steps of it keep neighbouring classes far apart in hue
 _MAX_CAPTION = 40
+_MOST_STACKED = 30
 
 
 def class_color(label: int) -> tuple[int, int, int]:
@@ -26,12 +28,18 @@ def draw_detections(image: np.ndarray, found: Detections, classes: Sequence[str]
     boxes, labels = found.boxes.round().astype(int).tolist()[::-1], found.labels.tolist()[::-1]
     for (left, top, right, bottom), label in zip(boxes, labels, strict=True):
         cv2.rectangle(picture, (left, top), (right, bottom), class_color(label), thickness)
-    for (left, top, _, _), label, score in zip(boxes, labels, found.scores[::-1].tolist(), strict=True):
-        name = classes[label][:_MAX_CAPTION] if label < len(classes) else str(label)
+    placed: list[tuple[int, int, np.ndarray]] = []
+    for (left, top, _, _), label, score in zip(boxes[::-1], labels[::-1], found.scores.tolist(), strict=True):
+        name = class_name(classes, label)[:_MAX_CAPTION]
         tag = _caption(f"{name} {score:.0%}" if scores else name, label, thickness)[:height, :width]
         x = max(min(left - thickness // 2, width - tag.shape[1]), 0)
         y = top - len(tag) if top >= len(tag) else max(top, 0)
-        y = min(y, height - len(tag))
+        # Where a better box has its caption, this one moves down a line.
+        for other_x, other_y, other in placed[:_MOST_STACKED]:
+            if abs(y - other_y) < 0.7 * len(tag) and other_x - tag.shape[1] < x < other_x + other.shape[1]:
+                y = other_y + len(tag)
+        placed.append((x, min(y, height - len(tag)), tag))
+    for x, y, tag in reversed(placed):
         picture[y : y + len(tag), x : x + tag.shape[1]] = tag
     return picture
 

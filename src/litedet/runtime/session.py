@@ -1,5 +1,6 @@
 """ONNXRuntime sessions, opened one way everywhere."""
 
+import os
 from collections.abc import Mapping
 from pathlib import Path
 
@@ -11,6 +12,10 @@ from litedet.core.files import require_file
 
 CPU_PROVIDER = "CPUExecutionProvider"
 _FATAL_ONLY = 4  # errors still arrive as exceptions
+
+
+def usable_cores() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
 def find_provider(name: str) -> str:
@@ -39,7 +44,8 @@ def open_session(
     provider = find_provider(provider)
     options = options or ort.SessionOptions()
     options.log_severity_level = _FATAL_ONLY
-    options.intra_op_num_threads = threads or 0
+    # Left to itself, ONNXRuntime takes one thread a physical core, even those that this process may not use.
+    options.intra_op_num_threads = threads or (usable_cores() if usable_cores() != os.cpu_count() else 0)
     # Idle threads would spin between frames and take the cores from decoding.
     options.add_session_config_entry("session.force_spinning_stop", "1")
     values = {name: ort.OrtValue.ortvalue_from_numpy(value) for name, value in (constants or {}).items()}

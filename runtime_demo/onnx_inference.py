@@ -1,0 +1,9 @@
+#!/usr/bin/env python3
+"""Run an ONNX detector with the flags of upstream's demo. It needs no torch."""
+
+import sys
+
+from litedet.cli.demo_script import main
+
+if __name__ == "__main__":
+    sys.exit(main())

@@ -1,0 +1,121 @@
+"""From a float ONNX detector to an INT8 one that is within its accuracy budget."""
+
+import logging
+from dataclasses import dataclass
+from functools import cache
+from pathlib import Path
+
+import onnx_ir as ir
+
+from litedet.core.console import track
+from litedet.core.errors import LitedetError
+from litedet.core.manifest import Manifest
+from litedet.graph.io import save_graph, set_opset
+from litedet.graph.network import Network, cut_network, load_detector_graph, normalise, with_batch
+from litedet.quant.budget import Budget, Verdict, fewest
+from litedet.quant.calibration import Calibration, generated_frame
+from litedet.quant.compare import Reference
+from litedet.quant.plan import Plan, Tuning, make_plan
+from litedet.quant.qdq import PER_CHANNEL_OPSET, quantized
+from litedet.quant.statistics import Statistics, gather_statistics
+from litedet.runtime.preprocess import to_tensor
+
+log = logging.getLogger(__name__)
+
+# The more channels are equalized, the more of them come near the end of the range, so the more room it needs.
+TUNINGS = (Tuning(0.0, 0.7), Tuning(0.3, 1.0), Tuning(0.55, 1.25), Tuning(0.75, 1.5))
+
+
+@dataclass(frozen=True)
+class Source:
+    """A float detector, ready to be quantized. The whole graph and its network name their nodes alike."""
+
+    path: Path
+    whole: ir.Model
+    network: Network
+
+    @staticmethod
+    def load(path: Path, classes: Path | None = None) -> "Source":
+        model, manifest = load_detector_graph(path, classes)
+        if any(
+            node.op_type.startswith(("Quantize", "Dequantize", "QLinear", "DynamicQuantize")) for node in model.graph
+        ):
+            raise LitedetError(f"{path}: is quantized already; give the float file")
+        if model.graph.inputs[0].dtype != ir.DataType.FLOAT:
+            raise LitedetError(f"{path}: its input is {model.graph.inputs[0].dtype}; give the float32 file")
+        model = normalise(set_opset(model, PER_CHANNEL_OPSET))
+        return Source(path, model, cut_network(model, manifest, path))
+
+    @property
+    def manifest(self) -> Manifest:
+        return self.network.manifest
+
+
+@dataclass(frozen=True)
+class Quantization:
+    plan: Plan
+    float_layers: list[str]  # the most sensitive first
+    verdict: Verdict
+
+    def network(self, source: Source) -> Network:
+        return Network(quantized(source.network.model, self.plan, self.float_layers), source.manifest)
+
+
+def tuned_plan(network: Network, statistics: Statistics, probe: Reference) -> Plan:
+    """The plan whose ranges give the least output error."""
+
+    def error(tuning: Tuning) -> float:
+        return probe.difference(
+            quantized(network.model, make_plan(network, statistics, tuning, compensate=False))
+        ).total
+
+    return make_plan(network, statistics, min(TUNINGS, key=error))
+
+
+def quantize_within(
+    source: Source, calibration: Calibration, budget: Budget, output: Path, plan: Plan | None = None
+) -> Quantization:
+    """Write `output` with as few float layers as meet the budget; at least half must be integer."""
+    chosen = plan or tuned_plan(source.network, calibration.statistics, calibration.probe)
+
+    @cache
+    def attempt(spared: tuple[str, ...]) -> Verdict:
+        save_graph(quantized(source.whole, chosen, spared), output)
+        return budget.judge(output)
+
+    if (verdict := attempt(())).miss is None:
+        return Quantization(chosen, [], verdict)
+    log.info("With every convolution integer, %s; ranking the layers by sensitivity", verdict.miss)
+    ranked = _by_sensitivity(source.network, chosen, calibration.probe)
+    most = len(ranked) // 2
+    count = fewest(lambda count: attempt(ranked[:count]).miss is None, most)
+    if count is None:
+        raise LitedetError(
+            f"{source.path.name}: INT8 misses its budget ({budget}): with {most} of {len(ranked)} convolutions in "
+            f"float, {attempt(ranked[:most]).miss}; try more typical --calib images, `litedet train --qat` or a "
+            "larger --max-drop"
+        )
+    save_graph(quantized(source.whole, chosen, ranked[:count]), output)
+    return Quantization(chosen, list(ranked[:count]), attempt(ranked[:count]))
+
+
+def _by_sensitivity(network: Network, plan: Plan, probe: Reference) -> tuple[str, ...]:
+    """The convolutions, by the error that each causes when it alone is quantized."""
+    layers = plan.integers.keys()
+    errors = {
+        layer: probe.difference(quantized(network.model, plan, layers - {layer})).total
+        for layer in track(layers, "Ranking layers")
+    }
+    return tuple(sorted(errors, key=errors.__getitem__, reverse=True))
+
+
+def trial_quantization(network: Network) -> Network:
+    """The network on ranges from one small generated frame. It shows that quantizing will work, no more."""
+    manifest = network.manifest
+    manifest = manifest if manifest.fixed_size else manifest.resized((2 * manifest.side_multiple,) * 2)
+    network = Network(with_batch(normalise(set_opset(network.model, PER_CHANNEL_OPSET)), 1, manifest), manifest)
+    statistics = gather_statistics(
+        network, [to_tensor(generated_frame(manifest)[None], manifest.preprocess)], patches=False
+    )
+    plan = make_plan(network, statistics, TUNINGS[0], compensate=False)
+    return Network(quantized(network.model, plan), manifest)
