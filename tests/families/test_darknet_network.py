@@ -9,7 +9,8 @@ from litedet.core.manifest import Thresholds
 from litedet.models.checkpoint import untrained
 from litedet.models.darknet.layers import Architecture, Connected, Convolutional, MaxPool
 from litedet.models.darknet.network import Stack, WholeMapConv, class_rows
-from litedet.models.darknet.shapes import trace
+from litedet.models.darknet.pool import max_pool
+from litedet.models.darknet.shapes import Shape, trace
 from litedet.models.table import MODELS, build_network
 from litedet.runtime.decode import cell_rows, select_detections
 
@@ -25,6 +26,12 @@ def test_pooling_has_darknets_windows(size, stride, height, width):
         [image[0, :, max(y, 0) : y + size, max(x, 0) : x + size].max((1, 2)) for x in starts[1]] for y in starts[0]
     ]
     np.testing.assert_array_equal(pooled[0].permute(1, 2, 0), windows)
+
+
+@pytest.mark.parametrize(("size", "stride"), [(2, 1), (2, 2), (4, 3)])
+def test_pooling_passes_gradients_to_the_maxima(size, stride):
+    maps = torch.arange(70.0, dtype=torch.float64).sin().view(1, 2, 5, 7).requires_grad_()
+    assert torch.autograd.gradcheck(max_pool(size, stride, Shape(2, 5, 7)), maps)
 
 
 def test_a_connected_layer_is_a_matrix_product_in_both_modes():

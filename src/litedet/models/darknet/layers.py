@@ -24,7 +24,7 @@ Weight = Annotated[float, msgspec.Meta(ge=0, le=1000)]
 Earlier = Annotated[int, msgspec.Meta(ge=-MAX_LAYERS, le=-1)]  # counted back from the layer that names it
 
 
-class _Layer(Record, frozen=True, omit_defaults=True, tag=str.lower):
+class _Layer(Record, frozen=True, tag=str.lower):
     """Its `type` in JSON and TOML is the name of its section in a cfg file."""
 
 

@@ -23,7 +23,8 @@ from litedet.models.darknet.layers import (
     Yolo,
     sources,
 )
-from litedet.models.darknet.shapes import Shape, Step
+from litedet.models.darknet.pool import max_pool
+from litedet.models.darknet.shapes import Step
 
 BN_EPSILON = 1e-6  # as in OpenCV's reader; Darknet's own builds lie on both sides of it
 PRIOR_LOGIT = math.log(0.01 / 0.99)
@@ -105,16 +106,6 @@ def vector_order(side: int, boxes: int, classes: int) -> np.ndarray:
     return np.concatenate(rows, axis=2).transpose(1, 2, 0).reshape(boxes, 5 + classes, side, side)
 
 
-def _max_pool(size: int, stride: int, taken: Shape) -> nn.Module:
-    """Darknet pads by size - 1 in all, with the larger half at the far edge."""
-    near, far = (size - 1) // 2, size // 2
-    reaches_far_edge = any((side - 1) % stride == 0 for side in taken[1:])
-    if near == far or not reaches_far_edge:
-        return nn.MaxPool2d(size, stride, near)
-    # Simplifying the exported graph folds the padding into the pool.
-    return nn.Sequential(nn.ConstantPad2d((near, far, near, far), -math.inf), nn.MaxPool2d(size, stride))
-
-
 def _module(step: Step, boxes: int) -> nn.Module:
     layer, (inputs, height, width), outputs = step.layer, step.taken, step.given.channels
     match layer:
@@ -124,7 +115,7 @@ def _module(step: Step, boxes: int) -> nn.Module:
         case Connected(batch_normalize=normalise):
             return Unit(WholeMapConv(inputs, outputs, (height, width), bias=not normalise), layer.activation)
         case MaxPool(size=size, stride=stride):
-            return _max_pool(size, stride, step.taken)
+            return max_pool(size, stride, step.taken)
         case Upsample(stride=stride):
             return nn.Upsample(scale_factor=stride)
         case Dropout(probability=probability):
