@@ -1,5 +1,7 @@
 """Whole exports against TI's rules and the reference of the device's post-processing."""
 
+import json
+
 import numpy as np
 import pytest
 from tidl.tidl_graphs import assert_same_detections
@@ -44,3 +46,23 @@ def test_megviis_nano_keeps_its_answers_under_the_new_tail(tmp_path, cli, shared
     heads = open_heads(model, model.with_suffix(".prototxt"))[1]({"images": np.float32(reference["images"])})
     for stride in (8, 16, 32):
         np.testing.assert_allclose(heads[f"head_stride{stride}"], reference[f"stride{stride}"], atol=1e-3)
+
+
+def test_export_for_a_soc_writes_the_folder_and_the_heads_survive_int8(tmp_path, cli, photos):
+    model = tmp_path / "onnx" / "m.onnx"
+    options = ("--input-size", "64,96", "--target", "tda4vm", "--calib", photos[0].parent)
+    cli("export", "-n", "yolox-nano-ti-lite", "-c", "random", "--output-name", model, "--export-det", *options)
+    folder = model.with_suffix(".am68pa")
+    job = json.loads((folder / "compile_options.json").read_text())
+    assert job["calibration"] and all((folder / frame).is_file() for frame in job["calibration"])
+    assert "conforms" in cli("check", folder / job["model"], "--target", "tda4vm")
+    findings = check_model(model.with_suffix(".int8.onnx"), model.with_suffix(".prototxt"), SOCS[2])
+    assert {finding.rule for finding in findings} <= {"quantized", "opset", "static-shape"}
+
+
+def test_a_broken_rule_fails_the_export_only_for_a_soc(tmp_path, cli, refused):
+    command = ("export", "-n", "yolox-nano", "-c", "random", "--input-size", "64", "--export-det", "--output-name")
+    assert "slice-step" in refused(*command, tmp_path / "m.onnx", "--target", "am68a")
+    assert not list(tmp_path.iterdir())
+    cli(*command, tmp_path / "m.onnx")
+    assert "slice-step" in (tmp_path / "m.report.json").read_text()
