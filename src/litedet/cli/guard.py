@@ -24,9 +24,10 @@ def run_guarded(command: Callable[[], object], *expected: type[Exception]) -> in
     logger = logging.getLogger("litedet")
     logger.handlers, logger.propagate = [_Printer()], False
     logger.setLevel(logging.INFO)
+    faults = (LitedetError, OSError, *expected)
     try:
         command()
-    except (LitedetError, OSError, *expected) as error:
+    except faults as error:
         return _fail(str(error))
     except ModuleNotFoundError as error:
         if (error.name or "").partition(".")[0] not in _FULL_EXTRA:

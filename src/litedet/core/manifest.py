@@ -74,7 +74,7 @@ class Thresholds(Record, frozen=True):
 
     def updated(self, conf: float | None = None, iou: float | None = None, keep: int | None = None) -> "Thresholds":
         """These thresholds, with the ones that are given put in their place."""
-        given = {"conf": conf, "iou": iou, "keep": keep}
+        given: dict[str, Any] = {"conf": conf, "iou": iou, "keep": keep}
         return Thresholds(**msgspec.structs.asdict(self) | {key: v for key, v in given.items() if v is not None})
 
 

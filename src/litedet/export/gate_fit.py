@@ -37,10 +37,10 @@ _UNSEEN_LEVEL_MARGIN = 2.0
 class _Level:
     """One level over many views: uint8 stems [N, H, W, C], and objectness and best score [N, H, W]."""
 
+    zero: int  # the stems' zero point
     stems: np.ndarray
     objectness: np.ndarray
     scores: np.ndarray
-    zero: int
 
 
 def gated_levels(network: Network, steps: Steps = ALL_STEPS) -> list[int]:
@@ -99,7 +99,7 @@ def _observe(network: Network, chosen: Sequence[int], inputs: Iterable[np.ndarra
         for index, stem in zip(levels, outputs[heads:], strict=True):
             rows = cell_rows([outputs[index]], network.manifest).reshape(*stem.shape[1:3], -1)
             seen[index].append((stem[0].copy(), rows[..., 4].copy(), rows[..., 4] * rows[..., 5:].max(axis=2)))
-    return {index: _Level(*map(np.stack, zip(*views, strict=True)), zeros[index]) for index, views in seen.items()}
+    return {index: _Level(zeros[index], *map(np.stack, zip(*views, strict=True))) for index, views in seen.items()}
 
 
 def _zero_point(stem: ir.Value) -> int:
@@ -118,7 +118,7 @@ def _fit(level: _Level) -> Gate:
     def squeeze_parameters() -> tuple[torch.Tensor, torch.Tensor]:
         """Standardising the input is folded into the weights, which costs nothing per cell."""
         weight = squeeze.weight / deviation[:, None, None]
-        return weight, squeeze.bias - weight.flatten(1) @ mean
+        return weight, squeeze.get_parameter("bias") - weight.flatten(1) @ mean
 
     def hidden(batch: torch.Tensor) -> torch.Tensor:
         return nn.functional.conv2d(batch, *squeeze_parameters()).relu_()

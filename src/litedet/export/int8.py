@@ -20,7 +20,8 @@ from litedet.quant.diagnose import kernel_counts, layer_errors
 from litedet.quant.plan import Plan
 from litedet.quant.qdq import quantized
 from litedet.quant.quantize import Quantization, Source, quantize_within
-from litedet.quant.simulate import Simulation, schemes_of, simulate
+from litedet.quant.scheme import schemes_of
+from litedet.quant.simulate import Simulation, simulate
 from litedet.runtime.detector import Detector
 from litedet.runtime.images import read_image
 from litedet.runtime.preprocess import to_tensor
@@ -76,7 +77,7 @@ def quantize(
     refuse_overwrite([output, *report_paths(output)], [model, calib, *filter(None, (data, classes))])
     source, job = (
         Source.load(model, classes),
-        Int8Job.of(calib, data and load_dataset(data), max_drop, find_target(target), classes),
+        Int8Job.of(calib, load_dataset(data) if data else None, max_drop, find_target(target), classes),
     )
     report = Report(source.manifest, output.parent)
     report.add_file("fp32", model)
@@ -97,7 +98,7 @@ def run_int8(
     simulations = []
     for scheme in schemes_of(job.target) if job.target.is_ti else ():
         scratch = output.with_name(f".simulated-{output.name}")
-        plan = learned if learned_for.is_ti and schemes_of(learned_for)[0] == scheme else None
+        plan = learned if schemes_of(learned_for)[0] == scheme else None
         simulations.append(simulate(source, calibration, budget, scheme, scratch, plan))
         scratch.unlink()
     result = Int8Result(source, calibration, quantization, simulations)

@@ -14,11 +14,11 @@ from litedet.export.fast import write_fast
 from litedet.export.int8 import Int8Job, Int8Result, run_int8
 from litedet.export.parity import check_parity
 from litedet.export.report import Report, report_paths, write_report
-from litedet.export.trace import DEFAULT_OPSET, trace_network
 from litedet.graph.io import save_graph, to_bytes
 from litedet.graph.network import Network
 from litedet.graph.tail import with_tail
 from litedet.models.checkpoint import Model
+from litedet.models.trace import DEFAULT_OPSET, trace_network
 from litedet.quant.budget import DEFAULT_MAX_DROP, measure_ap
 from litedet.quant.calibration import generated_frame
 from litedet.quant.diagnose import kernel_counts
@@ -71,7 +71,7 @@ def export_model(model: Model, output: Path, options: ExportOptions, inputs: tup
     refuse_overwrite(
         [output, *siblings, *report_paths(output)], [*inputs, *filter(None, (options.calib, options.data))]
     )
-    data = options.data and load_dataset(options.data, train_ann=options.train_ann, val_ann=options.val_ann)
+    data = load_dataset(options.data, train_ann=options.train_ann, val_ann=options.val_ann) if options.data else None
     job = Int8Job.of(options.calib, data, options.max_drop, target) if options.calib or data else None
     report = Report(manifest, output.parent)
     with staged(output.parent) as stage:

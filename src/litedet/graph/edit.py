@@ -10,7 +10,7 @@ from onnx_ir.passes import common as passes
 
 # Opsets from which `axes` is an input rather than an attribute.
 _AXES_AS_INPUT = {"Unsqueeze": 13, "Squeeze": 13, "ReduceSum": 13, "ReduceMax": 18, "ReduceMin": 18}
-Operand = ir.Value | np.ndarray | Sequence[Any] | float | None
+Operand = ir.Value | np.ndarray | np.generic | Sequence[Any] | float | None
 
 
 class Builder:
@@ -125,7 +125,7 @@ def tidy(model: ir.Model) -> None:
 
 def substitute(old: ir.Value, new: ir.Value) -> None:
     """Let `new`, which holds the same values, stand wherever `old` stood."""
-    new.dtype, new.shape = old.dtype or ir.DataType.UNDEFINED, old.shape
+    new.type, new.shape = old.type, old.shape
     old.replace_all_uses_with(new, replace_graph_outputs=True)
 
 

@@ -121,7 +121,7 @@ def _level_head(graph: ir.Graph, convs: list[ir.Node]) -> ir.Value | None:
         if reader.op_type == "Concat" and list(reader.inputs) == parts:
             return reader.outputs[0]
     head = Builder(graph, "head")("Concat", *parts, axis=1)
-    head.dtype, head.shape = parts[0].dtype, ir.Shape([1, sum(channels), *static_shape(parts[0])[2:]])
+    head.type, head.shape = parts[0].type, ir.Shape([1, sum(channels), *static_shape(parts[0])[2:]])
     return head
 
 

@@ -14,7 +14,8 @@ from litedet.core.targets import Target, find_target
 from litedet.graph.edit import Builder, operand, substitute, tidy
 from litedet.graph.network import Network, cut_network, load_detector_graph
 from litedet.quant import rounding
-from litedet.quant.plan import Grid, Plan, corrected
+from litedet.quant.plan import Plan
+from litedet.quant.scheme import Grid
 from litedet.quant.topology import Topology, conv_parameters
 
 CHECKPOINT_KEY = "quantization"
@@ -49,7 +50,9 @@ class Learned(Record, frozen=True):
             scales = np.array(self.weight_scales[keys[str(conv.outputs[0].name)]], np.float32)
             pairs = rounding.neighbours(weight.shape, conv.attributes.get_int("group", 1))
             values = rounding.round_nearest(weight.reshape(len(weight), -1) / scales[:, None], pairs)
-            integers[str(conv.name)] = corrected(weight, bias, values, scales, None)
+            integers[str(conv.name)] = rounding.IntegerWeights(
+                values.astype(np.int8).reshape(weight.shape), scales, bias
+            )
         return Plan({name: Grid(*self.grids[key]) for name, key in keys.items()}, floats, integers)
 
 
@@ -82,6 +85,6 @@ def with_clips(path: Path, learned: Learned) -> ir.Model:
             substitute(value, clipped)
             # The 16-bit list names convolutions' outputs, and the prototxt names what the tail reads.
             heir = clipped if node.op_type == "Relu" or value.name in heads else source
-            heir.name, heir.dtype, heir.shape = value.name, value.dtype, value.shape
+            heir.name, heir.type, heir.shape = value.name, value.type, value.shape
     tidy(model)
     return model

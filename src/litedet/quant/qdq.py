@@ -1,13 +1,15 @@
 """Writing a plan into a float graph as standard QuantizeLinear and DequantizeLinear nodes."""
 
 from collections.abc import Collection
+from dataclasses import replace
 
 import numpy as np
 import onnx_ir as ir
 
-from litedet.graph.edit import Builder, made_by, operand, tidy
-from litedet.quant.plan import Grid, Plan
+from litedet.graph.edit import Builder, made_by, operand, sole_reader, tidy
+from litedet.quant.plan import Plan
 from litedet.quant.rounding import IntegerWeights
+from litedet.quant.scheme import Grid
 from litedet.quant.topology import INTEGER_OPS, activations
 
 PER_CHANNEL_OPSET = 13
@@ -16,7 +18,7 @@ PER_CHANNEL_OPSET = 13
 def quantized(model: ir.Model, plan: Plan, float_layers: Collection[str] = ()) -> ir.Model:
     """A copy in which all other convolutions, and what lies between them, run on integers. The tail stays float."""
     model = model.clone()
-    writer = Writer(model, plan)
+    writer = _Writer(model, plan)
     integer = _integer_nodes(writer.nodes, model.graph.inputs[0], plan.integers.keys() - set(float_layers))
     for node in writer.nodes:
         if node.op_type == "Conv":
@@ -28,6 +30,24 @@ def quantized(model: ir.Model, plan: Plan, float_layers: Collection[str] = ()) -
             writer.round(value)
         else:
             writer.round(value, only_for=integer, from_float=True)
+    tidy(model)
+    return model
+
+
+def simulated(model: ir.Model, plan: Plan, wide: Collection[str] = ()) -> ir.Model:
+    """A float graph that rounds as the device would. The `wide` layers get 16 bits, which count as exact."""
+    model = model.clone()
+    narrow = {name: weights.as_floats() for name, weights in plan.integers.items() if name not in wide}
+    writer = _Writer(model, replace(plan, floats=plan.floats | narrow))
+    exact: set[ir.Node] = set()
+    for node in writer.nodes:
+        writer.set_weights(node, integer=False)
+        sources = [source for source in node.predecessors() if source in writer.nodes]
+        if node.name in wide or (node.op_type != "Conv" and sources and exact.issuperset(sources)):
+            exact.add(node)
+    for node in writer.nodes:
+        if node not in exact and not sole_reader(node.outputs[0], "Relu"):
+            writer.round(node.outputs[0], from_float=True)
     tidy(model)
     return model
 
@@ -48,7 +68,7 @@ def _integer_nodes(nodes: list[ir.Node], images: ir.Value, integer_convs: Collec
     return integer
 
 
-class Writer:
+class _Writer:
     """Edits the nodes that the plan knows, in a graph that may hold more."""
 
     def __init__(self, model: ir.Model, plan: Plan) -> None:
@@ -86,7 +106,7 @@ class Writer:
             source = self.add("Min", value, grid.limits[1])
         scale, zero_point = self.add.constant(grid.scale), self.add.constant(np.uint8(grid.zero_point))
         rounded = self.add("DequantizeLinear", self.add("QuantizeLinear", source, scale, zero_point), scale, zero_point)
-        rounded.dtype, rounded.shape, self._grids[rounded] = value.dtype, value.shape, grid
+        rounded.type, rounded.shape, self._grids[rounded] = value.type, value.shape, grid
         for use in uses:
             use.node.replace_input_with(use.idx, rounded)
         if is_output:

@@ -17,6 +17,7 @@ from litedet.quant.calibration import Calibration, generated_frame
 from litedet.quant.compare import Reference
 from litedet.quant.plan import Plan, Tuning, make_plan
 from litedet.quant.qdq import PER_CHANNEL_OPSET, quantized
+from litedet.quant.scheme import CPU_SCHEME, Scheme
 from litedet.quant.statistics import Statistics, gather_statistics
 from litedet.runtime.preprocess import to_tensor
 
@@ -61,15 +62,21 @@ class Quantization:
         return Network(quantized(source.network.model, self.plan, self.float_layers), source.manifest)
 
 
-def tuned_plan(network: Network, statistics: Statistics, probe: Reference) -> Plan:
+def upgraded(network: Network) -> Network:
+    """The network at an opset that has per-channel weights."""
+    model = normalise(set_opset(network.model, PER_CHANNEL_OPSET))
+    return Network(with_batch(model, 1, network.manifest), network.manifest)
+
+
+def tuned_plan(network: Network, statistics: Statistics, probe: Reference, scheme: Scheme = CPU_SCHEME) -> Plan:
     """The plan whose ranges give the least output error."""
 
     def error(tuning: Tuning) -> float:
         return probe.difference(
-            quantized(network.model, make_plan(network, statistics, tuning, compensate=False))
+            quantized(network.model, make_plan(network, statistics, tuning, scheme, compensate=False))
         ).total
 
-    return make_plan(network, statistics, min(TUNINGS, key=error))
+    return make_plan(network, statistics, min(TUNINGS, key=error), scheme)
 
 
 def quantize_within(
@@ -113,7 +120,7 @@ def trial_quantization(network: Network) -> Network:
     """The network on ranges from one small generated frame. It shows that quantizing will work, no more."""
     manifest = network.manifest
     manifest = manifest if manifest.fixed_size else manifest.resized((2 * manifest.side_multiple,) * 2)
-    network = Network(with_batch(normalise(set_opset(network.model, PER_CHANNEL_OPSET)), 1, manifest), manifest)
+    network = upgraded(Network(network.model, manifest))
     statistics = gather_statistics(
         network, [to_tensor(generated_frame(manifest)[None], manifest.preprocess)], patches=False
     )

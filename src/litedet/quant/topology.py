@@ -49,6 +49,7 @@ class Topology:
         self.convs = [node for node in graph if node.op_type == "Conv" and len(activations(node)) == 1]
         inner = ancestors(operand(conv) for conv in self.convs)
         self.predictions = [conv for conv in self.convs if conv not in inner]
+        self.heads = [self._predicting(head) for head in graph.outputs]
         self.nodes = [node for node in graph if (node in inner or node in self.predictions) and _is_map(node)]
         self.tensors = [self.input, *(node.outputs[0] for node in self.nodes)]
         # From each tensor that only a ReLU reads to that ReLU's output.
@@ -58,9 +59,18 @@ class Topology:
             if (relu := sole_reader(value, "Relu")) in self.nodes and relu
         }
 
-    def scale_groups(self) -> dict[str, str]:
-        """For each tensor, the first of those with which it shares its scale."""
+    def _predicting(self, value: ir.Value) -> list[ir.Node]:
+        """The prediction convolutions behind a head, in the order of its channels."""
+        node = value.producer()
+        assert node is not None
+        return [node] if node in self.predictions else [c for x in activations(node) for c in self._predicting(x)]
+
+    def scale_groups(self, whole_heads: bool = False) -> dict[str, str]:
+        """For each tensor, one of those with which it shares its scale. TI's SoCs give each head a single scale."""
         sets: _Sets[str] = _Sets()
+        for convs in self.heads if whole_heads else ():
+            for conv in convs:
+                sets.join(str(convs[0].outputs[0].name), str(conv.outputs[0].name))
         for node in self.nodes:
             for value in activations(node) if node.op_type in MOVERS else ():
                 sets.join(str(value.name), str(node.outputs[0].name))
