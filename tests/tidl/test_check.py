@@ -89,6 +89,15 @@ def test_a_graph_that_breaks_one_rule_of_its_prototxt(tmp_path, options, text, r
     assert named in only(findings_for(tmp_path, yolox(**options), text), rule)
 
 
+@pytest.mark.parametrize(("low", "rules"), [(-8.0, []), (0.0, ["head-logits"])])
+def test_a_head_may_carry_a_trained_range_but_no_relu6(tmp_path, low, rules):
+    net = Net()
+    head = net("Clip", net("Clip", net.conv("images", 3, 8, (3, 3), 8), -9.0, 9.0), low, 6.0, out="head_stride8")
+    text = prototxt_text(manifest_of().replace(heads=manifest_of().heads[:1]), ["detections"])
+    findings = findings_for(tmp_path, net.model(net("Reshape", head, [-1, 6], out="detections")), text)
+    assert [finding.rule for finding in findings] == rules
+
+
 def test_a_flattened_head_is_refused(tmp_path):
     net = Net()
     flat = net("Add", net("Reshape", net.conv("images", 3, 8), [1, 8, -1]), 1.0, out="flat")

@@ -81,11 +81,16 @@ class GraphView:
             node = self.producers[tensor]
             if node.op_type == "Concat":
                 pending += reversed(node.input)
-            elif node.op_type in ("Identity", "Split", "Slice", *QUANTIZERS):
+            elif node.op_type in ("Identity", "Split", "Slice", *QUANTIZERS) or self._marks_range(node):
                 pending += node.input[:1]
             else:
                 sources.append(node)
         return sources
+
+    def _marks_range(self, node: NodeProto) -> bool:
+        """A Clip that lets negative values through records a trained range; one from zero is an activation."""
+        low = self.value(operand(node, 1)) if node.op_type == "Clip" else None
+        return low is not None and bool(low[0] < 0)
 
 
 def label(node: NodeProto) -> str:
