@@ -3,6 +3,7 @@
 python benchmarks/datasets.py [--rounds N] [--scale S] [--json FILE]
 
 Each load runs in a process of its own, and the rounds are interleaved. Exits non-zero where a goal is missed.
+It makes a third of a million small files; TMPDIR=/dev/shm spares a slow disk.
 """
 
 import argparse

@@ -4,6 +4,8 @@ import json
 
 from PIL import Image
 
+from litedet.core.detections import Detections
+
 WIDTH, HEIGHT = 200, 100
 TRUTH = {
     "a.jpg": [("cat", 20, 10, 120, 60), ("dog", 100, 50, 150, 100)],
@@ -35,6 +37,11 @@ def found(dataset):
         ]
         for sample in dataset
     }
+
+
+def detections(rows):
+    """From rows of x1, y1, x2, y2, score, class."""
+    return Detections(rows[:, :4], rows[:, 4], rows[:, 5].astype(int))
 
 
 def kinds(dataset):

@@ -127,6 +127,11 @@ def test_huge_numbers_claim_no_memory(tmp_path):
     assert load_dataset(tmp_path / "b.txt").classes == ()
 
 
+def test_a_name_too_long_for_any_file_is_a_missing_image(tmp_path):
+    dataset = check_dataset(load_dataset(put(tmp_path, {"pets.json": coco({**TRUTH, "x" * 5000: []}), **IMAGES})))
+    assert (found(dataset), [str(problem.kind) for problem in dataset.problems]) == (TRUTH, ["missing image"])
+
+
 def test_yaml_tags_run_nothing(tmp_path):
     text = f"train: images\nnames: !!python/object/apply:os.mkdir ['{tmp_path}/ran', dog]"
     assert load_dataset(put(tmp_path, SPELLINGS["data.yaml"] | {"data.yaml": text})).classes[1] == "dog"

@@ -4,13 +4,12 @@ import zipfile
 import numpy as np
 import pytest
 import yaml
-from data.kit import HEIGHT, IMAGES, SPELLINGS, TRUTH, WIDTH, coco, found, put, voc
+from data.kit import HEIGHT, IMAGES, SPELLINGS, TRUTH, WIDTH, coco, detections, found, put, voc
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from PIL import Image
 from pycocotools.coco import COCO
 
-from litedet.core.detections import Detections
 from litedet.core.errors import LitedetError
 from litedet.data.check import require_usable
 from litedet.data.dataset import Dataset, Sample
@@ -169,7 +168,7 @@ def test_darknet_folder(tmp_path, cli):
 def test_a_models_labels_are_marked_and_stay_marked(tmp_path, cli, format):
     frames = put(tmp_path / "frames", {"a.jpg": None, "b.jpg": None})
     rows = np.array([[0, 0, 50, 25, 0.9, 1]], np.float32)
-    results = [(frames / f"{stem}.jpg", (HEIGHT, WIDTH), Detections.from_rows(rows[:n])) for n, stem in enumerate("ab")]
+    results = [(frames / f"{stem}.jpg", (HEIGHT, WIDTH), detections(rows[:n])) for n, stem in enumerate("ab")]
     save_model_labels(results, ("cat", "dog"), format, tmp_path / "out/dataset")
     assert found(load_dataset(tmp_path / "out")) == {"a.jpg": [], "b.jpg": TRUTH["b.jpg"]}
     assert any(b"model-labelled" in content for content in snapshot(tmp_path / "out").values())

@@ -4,7 +4,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from data.kit import SPELLINGS, put
+from data.kit import SPELLINGS, detections, put
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from pycocotools.coco import COCO
@@ -82,7 +82,7 @@ def scene(labels, rows, classes=("cat", "dog"), **flags):
     sample = Sample.plain(Path("a.jpg"), 400, 10, [square(place) for place in range(len(labels))], labels)
     found = np.array([[*square(place), score, label] for place, score, label in rows], np.float32).reshape(-1, 6)
     flagged = replace(sample, **{name: np.array(values, bool) for name, values in flags.items()})
-    return Evaluation([flagged], [Detections.from_rows(found)], classes)
+    return Evaluation([flagged], [detections(found)], classes)
 
 
 def test_voc_ap_and_best_f1_worked_by_hand():
@@ -147,7 +147,5 @@ def test_no_class_in_common_is_an_error():
 def test_a_detector_with_other_classes_in_another_order(tmp_path):
     dataset = load_dataset(put(tmp_path, SPELLINGS["coco"]))
     rows = np.array([[20, 10, 120, 60, 0.9, 2], [0, 0, 50, 25, 0.9, 1], [100, 50, 150, 100, 0.8, 0]], np.float32)
-    result = evaluate_detector(
-        lambda _: Detections.from_rows(rows), ("dog", "tv", "cat"), dataset.split(), dataset.classes
-    )
+    result = evaluate_detector(lambda _: detections(rows), ("dog", "tv", "cat"), dataset.split(), dataset.classes)
     assert result.by_class == pytest.approx({"cat": 100, "dog": 100 * 51 / 101})

@@ -10,7 +10,7 @@ from typing import overload
 import numpy as np
 
 from litedet.core.boxes import box_areas
-from litedet.core.errors import LitedetError
+from litedet.core.errors import LitedetError, first_line
 from litedet.core.manifest import MAX_CLASSES
 from litedet.data.dataset import Dataset, Sample
 from litedet.data.problems import Kind, Problem
@@ -122,16 +122,16 @@ def _fill_sizes(reading: Reading, part: Columns) -> np.ndarray:
         image = Path(part.images[row])
         try:
             part.sizes[row], usable[row] = image_size(image), True
-        except LitedetError as error:
+        except (LitedetError, OSError) as error:
             reading.problems.append(unreadable(image, error, int(counts[row])))
         if usable[row] and stated[row, 0] != -1:
             reading.report(Kind.NO_SIZE, part.sources[row], f"states no usable size for {image.name}; took the image's")
     return usable
 
 
-def unreadable(image: Path, error: LitedetError, boxes: int) -> Problem:
-    cause = str(error).removeprefix(f"{image}: ")
-    kind = Kind.MISSING_IMAGE if cause in ("no such file", "not a file") else Kind.CORRUPT_IMAGE
+def unreadable(image: Path, error: LitedetError | OSError, boxes: int) -> Problem:
+    cause = first_line(error) if isinstance(error, OSError) else str(error).removeprefix(f"{image}: ")
+    kind = Kind.MISSING_IMAGE if isinstance(error, OSError) or cause == "no such file" else Kind.CORRUPT_IMAGE
     return Problem(kind, str(image), f"{cause}; left out", boxes)
 
 

@@ -59,7 +59,7 @@ def _image_problem(sample: Sample) -> Problem | None:
     try:
         # Only decoding finds a truncated file, and a JPEG decodes several times faster at an eighth of its size.
         height, width = read_reduced(sample.image, (1, 1))[1]
-    except LitedetError as error:
+    except (LitedetError, OSError) as error:
         return unreadable(sample.image, error, len(sample.labels))
     if (height, width) == (sample.height, sample.width):
         return None

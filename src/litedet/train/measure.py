@@ -1,33 +1,17 @@
 """A checkpoint made ready for evaluation."""
 
 import logging
-from collections.abc import Sequence
 
-import numpy as np
 import torch
 
-from litedet.core.detections import Detections
 from litedet.core.manifest import EVAL_THRESHOLDS, IMAGENET, Thresholds
 from litedet.models.checkpoint import Model, untrained
 from litedet.models.detector import TorchDetector
 from litedet.models.fuse import fused
-from litedet.runtime.decode import cell_rows, select_detections
-from litedet.runtime.preprocess import fit_frame, to_photo, to_tensor
 from litedet.train.distributed import pick_device
 from litedet.train.select import Selection, load_selected
 
 log = logging.getLogger(__name__)
-
-
-class BatchedDetector(TorchDetector):
-    def batch(self, images: Sequence[np.ndarray]) -> list[Detections]:
-        manifest = self.manifest
-        frames, zooms = zip(*(fit_frame(one, manifest.input_size, manifest.preprocess) for one in images), strict=True)
-        cells = cell_rows(self.raw_maps(to_tensor(np.stack(frames), manifest.preprocess)), manifest)
-        return [
-            to_photo(select_detections(rows, manifest, self.thresholds), zoom, (image.shape[0], image.shape[1]))
-            for rows, zoom, image in zip(cells, zooms, images, strict=True)
-        ]
 
 
 def checkpoint_detector(
@@ -41,7 +25,7 @@ def checkpoint_detector(
     fp16: bool = False,
     legacy: bool = False,
     threads: int | None = None,
-) -> BatchedDetector:
+) -> TorchDetector:
     """The model on the best device there is. `legacy` is the preprocessing of YOLOX before August 2021."""
     model = load_selected(selection, ckpt, strict=strict)
     if ckpt == "random" and seed:
@@ -55,4 +39,4 @@ def checkpoint_detector(
     network.to(dtype=torch.float16 if fp16 and device.type != "cpu" else torch.float32)
     network.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
     manifest = model.manifest.replace(preprocess=IMAGENET) if legacy else model.manifest
-    return BatchedDetector(Model(network, manifest), thresholds)
+    return TorchDetector(Model(network, manifest), thresholds)
