@@ -121,7 +121,20 @@ def test_an_exp_file_that_would_be_misread_is_refused(tmp_path, old, new, messag
 
 def test_overrides_keep_their_types_and_win(tmp_path):
     recipe = written(tmp_path, "a.toml", 'model = "yolox-s"\nema = true\ntest_size = 320\n[architecture]\ndepth = 0.67')
-    pairs = ["ema", "False", "mosaic_scale", "(0.5, 1.5)", "test_size", "256x416", "exp_name", "007", "width", "0.75"]
+    pairs = [
+        "ema",
+        "False",
+        "mosaic_scale",
+        "(0.5, 1.5)",
+        "test_size",
+        "256x416",
+        "exp_name",
+        "007",
+        "width",
+        "0.75",
+        "act",
+        "SiLU",
+    ]
     chosen = select(None, recipe, pairs)
     assert chosen.settings == {"ema": False, "mosaic_scale": (0.5, 1.5), "exp_name": "007"}
     assert chosen.manifest == MODELS["yolox-m"].manifest.replace(input_size=(256, 416))

@@ -94,11 +94,11 @@ def _quantization_aware(
     overwrite: bool,
     target: str,
 ) -> Path:
-    from litedet.train.qat import train_qat
+    from litedet.train.qat import RECIPE, train_qat
 
     find_target(target)
     model = load_selected(selection, ckpt)
-    recipe = make_recipe(model.manifest, {"freeze": 0, **given}, fine_tuning=True)
+    recipe = make_recipe(model.manifest, {**RECIPE, **given}, fine_tuning=True)
     require_free(recipe.folder, overwrite, [ckpt])
     model, dataset, _ = in_model_classes(model, open_dataset(recipe, images, classes))
     claim_folder(recipe.folder, resume=False, overwrite=overwrite)

@@ -4,13 +4,11 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-import torch
-from torch.utils.flop_counter import FlopCounterMode
-
-from litedet.core.manifest import Manifest, Size
+from litedet.core.manifest import Manifest
 from litedet.data.load import load_dataset
 from litedet.data.sample import write_sample_set
-from litedet.models.table import build_network, family_of, find_model
+from litedet.models.table import family_of, find_model
+from litedet.models.zoo import count_cost
 from litedet.train.recipe import SMALL_SET
 from litedet.train.run import train
 
@@ -42,12 +40,6 @@ def train_on_sample(name: str, folder: Path) -> SampleRun:
 
 def _settings(manifest: Manifest) -> dict[str, Any]:
     crop = None if manifest.fixed_size else WINDOW
-    epochs = round(EPOCH_GFLOPS / _gflops(manifest, crop or manifest.input_size))
+    epochs = round(EPOCH_GFLOPS / count_cost(manifest, crop or manifest.input_size)[1])
     own = {"crop": crop, "max_epoch": min(max(epochs, MIN_EPOCHS), MAX_EPOCHS), "freeze": 0}
     return RECIPE | family_of(manifest).recipe(manifest, True) | own
-
-
-def _gflops(manifest: Manifest, size: Size) -> float:
-    with torch.no_grad(), FlopCounterMode(display=False) as counter:
-        build_network(manifest).eval()(torch.zeros(1, 3, *size))
-    return counter.get_total_flops() / 1e9

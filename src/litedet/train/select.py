@@ -11,6 +11,7 @@ from litedet.core.classes import default_classes, read_classes
 from litedet.core.errors import LitedetError, blame
 from litedet.core.manifest import MAX_CLASSES, Manifest, Record, Side
 from litedet.models.checkpoint import Model
+from litedet.models.darknet.cfg import manifest_from_cfg
 from litedet.models.table import MODELS, family_of, find_model
 from litedet.models.weights import load_weights
 from litedet.train.folder import BEST, LATEST
@@ -67,7 +68,10 @@ def select(
         layers.insert(0, (exp_file, read_settings(exp_file)))
     for _, layer in layers:
         name = str(layer.get("model") or name or "")
-    base = _from_cfg(exp_file, names) if exp_file and is_cfg else find_model(name).manifest if name else None
+    if exp_file and is_cfg:
+        base: Manifest | None = manifest_from_cfg(exp_file, names)
+    else:
+        base = find_model(name).manifest if name else None
 
     wanted = ModelSettings()
     settings: dict[str, Any] = {}
@@ -82,12 +86,6 @@ def select(
     size = wanted.test_size or settings.get("input_size")
     manifest = base and _revised(base, wanted, names, size, exp_file.stem if exp_file else f"{base.model}-custom")
     return Selection(manifest, settings, size, wanted.num_classes, names, wanted.resize)
-
-
-def _from_cfg(path: Path, classes: tuple[str, ...] | None) -> Manifest:
-    from litedet.models.darknet.cfg import manifest_from_cfg
-
-    return manifest_from_cfg(path, classes)
 
 
 def _take_model_settings(
@@ -117,8 +115,8 @@ def _revised(
     if names or wanted.num_classes not in (None, len(base.classes)):
         manifest = manifest.replace(classes=names or default_classes(wanted.num_classes or 0))
     if size:
-        # A network of fixed size is built anew for another one.
-        manifest = manifest.replace(input_size=manifest.replace(fixed_size=False).resized(size).input_size)
+        # A network of fixed size is built anew for another one, which its family checks.
+        manifest = manifest.replace(input_size=size) if manifest.fixed_size else manifest.resized(size)
     with blame(manifest.model, "its architecture is not valid", msgspec.ValidationError):
         return base if manifest == base else family_of(base).revise(manifest)
 

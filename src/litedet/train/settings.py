@@ -17,6 +17,7 @@ MAX_VALUE_CHARACTERS = 10_000
 
 _SIZES = ("input_size", "test_size", "crop")
 _TEXTS = ("output_dir", "exp_name", "data_dir", "train_ann", "val_ann", "test_ann", "model")
+_CHOICES = ("optimizer", "scheduler", "logger", "device_type", "resize", "act", "stem", "spp")
 _WORDS = {"true": True, "false": False, "none": None}
 # Upstream's switches for tasks that we lack, with the values that mean plain detection.
 _PLAIN_DETECTION = {
@@ -68,6 +69,7 @@ def _tidy(settings: dict[str, Any], source: Path | str) -> dict[str, Any]:
         settings.pop(key, None)
     if settings.get("seed", 0) is None:
         del settings["seed"]
+    settings |= {key: settings[key].lower() for key in _CHOICES if isinstance(settings.get(key), str)}
     for key in _SIZES:
         if isinstance(settings.get(key), str | int):
             settings[key] = parse_size(str(settings[key]))

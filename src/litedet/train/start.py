@@ -15,6 +15,8 @@ from litedet.core.manifest import Head, Manifest
 from litedet.data.anchors import fit_anchors
 from litedet.data.dataset import Dataset, Sample
 from litedet.models.checkpoint import Model, untrained
+from litedet.models.darknet.features import with_features
+from litedet.models.darknet.weights import is_darknet_weights
 from litedet.models.table import family_of
 from litedet.models.weights import load_weights
 from litedet.train.select import Selection
@@ -30,7 +32,7 @@ def starting_model(
         raise LitedetError("-c and --features both give starting weights; choose one")
     if ckpt not in (None, "random"):
         # Darknet publishes files that hold the backbone alone.
-        model = load_weights(str(ckpt), selection.manifest, strict=Path(str(ckpt)).suffix.lower() != ".weights")
+        model = load_weights(str(ckpt), selection.manifest, strict=not is_darknet_weights(Path(str(ckpt))))
         return with_classes(Model(model.network, model.manifest), classes, seed), None not in _sources(
             classes, model.manifest.classes
         )
@@ -39,8 +41,6 @@ def starting_model(
     manifest = _for_classes(selection.manifest, classes)
     if features is None:
         return untrained(manifest, seed), False
-    from litedet.models.darknet.features import with_features
-
     torch.manual_seed(seed)
     return with_features(manifest, features), False
 
