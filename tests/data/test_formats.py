@@ -171,6 +171,12 @@ def test_yaml_names_stay_text(tmp_path):
     assert load_dataset(tmp_path).classes == ("no", "007", "null")
 
 
+@pytest.mark.parametrize("name", ["Cat", "cat.", "\uff43at"])
+def test_a_class_spelled_another_way_is_reported(tmp_path, name):
+    dataset = load_dataset(put(tmp_path, SPELLINGS["voc"] | {"Annotations/b.xml": voc("b.jpg", [(name, 1, 1, 9, 9)])}))
+    assert (len(dataset.classes), kinds(dataset)) == (3, ["classes spelled alike"])
+
+
 def test_both_unicode_forms_of_a_name_are_one_class(tmp_path):
     files = {"a.xml": voc("a.jpg", [("caf\u00e9", 1, 1, 9, 9)]), "b.xml": voc("b.jpg", [("cafe\u0301", 1, 1, 9, 9)])}
     assert load_dataset(put(tmp_path, {**files, **IMAGES})).classes == ("caf\u00e9",)

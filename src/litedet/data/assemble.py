@@ -98,7 +98,18 @@ def _classes(reading: Reading, parts: Sequence[Columns]) -> tuple[str, ...]:
     for name in classes[len(set(map(_composed, reading.given_classes or listed))) :] if listed else ():
         where = next(_files_with(name, parts), reading.source)
         reading.report(Kind.UNKNOWN_CLASS, where, f"{name!r} is not in the list of classes; added to it")
+    _report_alike(reading, classes, parts)
     return classes
+
+
+def _report_alike(reading: Reading, classes: Sequence[str], parts: Sequence[Columns]) -> None:
+    """`Dog` beside `dog` is usually a slip, but `A` and `a` may be two classes, so they are never merged."""
+    first: dict[str, str] = {}
+    for name in classes:
+        other = first.setdefault(unicodedata.normalize("NFKC", name).casefold().rstrip(".,"), name)
+        if other != name:
+            where = next(_files_with(name, parts), reading.source)
+            reading.report(Kind.ALIKE_CLASSES, where, f"{name!r} and {other!r} are kept as two classes")
 
 
 def _composed(name: str) -> str:

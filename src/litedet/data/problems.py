@@ -17,6 +17,7 @@ class Kind(StrEnum):
     DEGENERATE = "degenerate box"
     OUT_OF_FRAME = "out-of-frame box"
     UNKNOWN_CLASS = "unknown class"
+    ALIKE_CLASSES = "classes spelled alike"
     NOT_A_BOX = "shape that is not a box"
     NO_LABEL_FILE = "image without a label file"
     NOT_READ = "not read"
