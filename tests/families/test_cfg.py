@@ -137,6 +137,7 @@ def test_huge_networks_are_refused(tmp_path, layer, message):
         ({"backbone": [{"type": "connected", "output": 10**6}]}, "the limit is 500,000,000"),
         ({"backbone": [{"type": "dropout"}] * 3000}, "length <= 2000"),
         ({"backbone": [{"type": "route", "layers": [-5]}]}, "lies before the first"),
+        ({"side": 256, "boxes": 64}, "the limit is 16,777,216"),
         ({"side": 4}, "do not give the heads"),
         ({"head": []}, "the last layer must be"),
     ],
@@ -145,7 +146,7 @@ def test_a_checkpoint_cannot_claim_a_huge_or_broken_network(tmp_path, change, me
     manifest = from_text(tmp_path, V1)
     network = untrained(manifest).network
     save_checkpoint(tmp_path / "m.pth", Model(network, manifest.replace(architecture=manifest.architecture | change)))
-    with pytest.raises(LitedetError, match=message):
+    with pytest.raises(LitedetError, match=rf"m\.pth.*{message}"):
         load_checkpoint(tmp_path / "m.pth")
 
 

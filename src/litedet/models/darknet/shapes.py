@@ -23,6 +23,7 @@ from litedet.models.darknet.layers import (
 
 MAX_WEIGHTS = 500_000_000  # YOLOv1 has 272 million, and an ONNX file holds 2 GiB
 MAX_ACTIVATIONS = 2**31  # values in all the feature maps of one image; YOLOv3 at 608 has 122 million
+MAX_GRID_VALUES = 2**24  # in YOLOv1's output, which is rearranged through a table of this length
 
 
 class Shape(NamedTuple):
@@ -65,8 +66,7 @@ def trace(architecture: Architecture, size: Size, classes: int = 0, anchors: Seq
                 raise _Misfit("cannot be the first layer")
             needed = next(map_widths, 1) if isinstance(following, Yolo) else side**2 * (5 * boxes + classes)
             given = _output(layer, taken, _filters(layer, following, needed, classes))
-            grid = Shape(boxes * (5 + classes), side, side)
-            steps.append(Step(layer, taken[0], grid if isinstance(layer, Detection) else given))
+            steps.append(Step(layer, taken[0], _grid(side, boxes, classes) if isinstance(layer, Detection) else given))
             weights += weight_count(steps[-1])
             activations += math.prod(steps[-1].given)
             if weights > MAX_WEIGHTS:
@@ -134,6 +134,13 @@ def _filters(layer: Layer, following: Layer | None, needed: int, classes: int) -
     if own not in (None, needed):
         raise _Misfit(f"has {own} outputs, but the head after it needs {needed} for classes={classes}")
     return needed
+
+
+def _grid(side: int, boxes: int, classes: int) -> Shape:
+    shape = Shape(boxes * (5 + classes), side, side)
+    if math.prod(shape) > MAX_GRID_VALUES:
+        raise _Misfit(f"has {math.prod(shape):,} outputs; the limit is {MAX_GRID_VALUES:,}")
+    return shape
 
 
 def _is_plain(layer: Convolutional | Connected) -> bool:

@@ -26,9 +26,10 @@ _ALWAYS = {
     "trim": False,
     "clip_norm": 10.0,
 }
-# The paper's 75, 30 and 30 epochs. Its peak rate of 0.01 is safe only because the gradient is clipped.
+# The paper's 75, 30 and 30 epochs. Its peak rate is known to diverge, hence the clipping above and a gentle start.
 _FROM_SCRATCH = {
     "max_epoch": 135,
+    "optimizer": "sgd",
     "basic_lr_per_img": 1e-2 / 64,
     "scheduler": "multistep",
     "milestones": (75 / 135, 105 / 135),
