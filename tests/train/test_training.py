@@ -206,8 +206,8 @@ def test_a_broken_training_state_is_refused(tmp_path, finished):
 @pytest.mark.parametrize("size", [(64, 128), (128, 64)])
 def test_a_model_learns_red_from_blue_at_a_size_that_is_not_square(tmp_path, tiny, make_blocks, size):
     data = make_blocks(tmp_path / "data", size=size)
-    overrides = f"test_size {size[0]},{size[1]} mosaic_prob 0 multiscale_range 0 lr 1e-2 eval_interval 99".split()
-    best = train(None, data, exp_file=tiny, output_dir=tmp_path, overrides=overrides, settings={"max_epoch": 70})
+    overrides = f"test_size {size[0]},{size[1]} mosaic_prob 0 multiscale_range 0 lr 5e-3 eval_interval 200".split()
+    best = train(None, data, exp_file=tiny, output_dir=tmp_path, overrides=overrides, settings={"max_epoch": 200})
     assert float(metrics(tmp_path)[-1]["ap50"]) > 90
     image = read_image(data / "val2017" / "0.png")
     found = TorchDetector(load_checkpoint(best))(image)

@@ -40,10 +40,10 @@ def normalise_kernels(network: nn.Module) -> None:
             assert norm.running_mean is not None and norm.running_var is not None
             factors = conv.weight.flatten(1).norm(dim=1).reciprocal().clamp(1 / MAX_RESCALING, MAX_RESCALING)
             deviations = (norm.running_var + norm.eps).sqrt() * factors
-            conv.weight *= factors[:, None, None, None]
+            conv.weight.mul_(factors[:, None, None, None])
             norm.running_mean *= factors
             norm.running_var *= factors**2
-            norm.weight *= (norm.running_var + norm.eps).sqrt() / deviations
+            norm.weight.mul_((norm.running_var + norm.eps).sqrt() / deviations)
 
 
 @dataclass(frozen=True)

@@ -158,7 +158,7 @@ def make_recipe(
     given = dict(settings or {})
     defaults = {"exp_name": run_name(manifest), **(FINE_TUNING if fine_tuning else {})}
     defaults |= family_of(manifest).recipe(manifest, fine_tuning)
-    if small_set and not {"optimizer", "lr", "basic_lr_per_img"} & (defaults | given).keys():
+    if small_set and "optimizer" not in defaults and not {"optimizer", "lr", "basic_lr_per_img"} & given.keys():
         defaults |= SMALL_SET
     # A default must not mask the key that the user did set.
     if "basic_lr_per_img" in given:
