@@ -1,7 +1,9 @@
 import os
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
+from discs import write_discs
 from hypothesis import settings
 
 from litedet.cli import main
@@ -54,3 +56,16 @@ def refused(capsys):
         return errors[0]
 
     return run
+
+
+@pytest.fixture(scope="session")
+def tiny():
+    """A checkpoint, ONNX file and photo of format version 1: a very narrow model trained on discs."""
+    folder = ROOT / "tests" / "fixtures"
+    return SimpleNamespace(checkpoint=folder / "v1.pth", onnx=folder / "v1.onnx", photo=folder / "discs.jpg")
+
+
+@pytest.fixture(scope="session")
+def discs(tmp_path_factory):
+    """New images of the kind that the tiny model was trained on."""
+    return write_discs(tmp_path_factory.mktemp("discs"), 24, 8, seed=1)

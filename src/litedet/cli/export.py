@@ -1,5 +1,6 @@
 """`litedet export`."""
 
+import shlex
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Literal
 
@@ -93,5 +94,8 @@ def print_export(report: "Report", ckpt: str | None) -> None:
     if report.tidl and "prototxt" in report.tidl:
         print(f"Prototxt: {report.folder / report.tidl['prototxt']}")
     if report.int8 is None:
-        weights = f" CKPT={ckpt}" if ckpt else ""
-        print(f"For INT8, add --calib IMAGES, or run: make export MODEL={report.manifest.model}{weights} CALIB=IMAGES")
+        from litedet.models.table import MODELS
+
+        name, weights = report.manifest.model, f" CKPT={shlex.quote(ckpt)}" if ckpt else ""
+        make = f", or run: make export MODEL={name}{weights} CALIB=IMAGES" if name in MODELS else ""
+        print(f"For INT8, add --calib IMAGES{make}")

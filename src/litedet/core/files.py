@@ -3,21 +3,28 @@
 import json
 import os
 import shutil
+import stat
 import tempfile
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from litedet.core.errors import LitedetError, blame
+from litedet.core.errors import LitedetError, blame, first_line
 
 MAX_TEXT_BYTES = 256 * 2**20
 
 
 def require_file(path: Path, limit: int | None = None) -> None:
     """Refuse a path that is no regular file, or one larger than `limit` bytes."""
-    if not path.is_file():
-        raise LitedetError(f"{path}: {'not a file' if path.exists() else 'no such file'}")
-    if limit is not None and path.stat().st_size > limit:
+    try:
+        status = path.stat()
+    except (OSError, ValueError) as error:
+        raise LitedetError(
+            f"{path}: {'no such file' if isinstance(error, FileNotFoundError) else first_line(error)}"
+        ) from error
+    if not stat.S_ISREG(status.st_mode):
+        raise LitedetError(f"{path}: not a file")
+    if limit is not None and status.st_size > limit:
         raise LitedetError(f"{path}: larger than the limit of {limit / 2**20:,.0f} MiB")
 
 

@@ -28,6 +28,7 @@ from litedet.runtime.images import read_image
 from litedet.runtime.preprocess import network_input
 from litedet.tidl.bundle import write_bundle
 from litedet.tidl.check import check_model
+from litedet.tidl.finding import Finding
 from litedet.tidl.prototxt import TIDL_VERSIONS, meta_arch_type, prototxt_text, why_no_prototxt
 
 log = logging.getLogger(__name__)
@@ -141,9 +142,7 @@ def _write_prototxt(path: Path, manifest: Manifest, outputs: list[str], target: 
         return
     prototxt, soc = path.with_suffix(".prototxt"), target if target.is_ti else SOCS[0]  # the strictest
     write_text(prototxt, prototxt_text(manifest, outputs))
-    findings = check_model(path, prototxt, soc)
-    if target.is_ti and (blocking := [finding for finding in findings if finding.blocking]):
-        raise LitedetError(f"{path.name} breaks {len(blocking)} of the rules for {soc.name}; the first: {blocking[0]}")
+    findings = (_checked if target.is_ti else check_model)(path, prototxt, soc)
     report.tidl = {
         "target": soc.name,
         "prototxt": prototxt.name,
@@ -153,6 +152,13 @@ def _write_prototxt(path: Path, manifest: Manifest, outputs: list[str], target: 
     }
 
 
+def _checked(path: Path, prototxt: Path, soc: Target) -> list[Finding]:
+    findings = check_model(path, prototxt, soc)
+    if blocking := [finding for finding in findings if finding.blocking]:
+        raise LitedetError(f"{path.name} breaks {len(blocking)} of the rules for {soc.name}; the first: {blocking[0]}")
+    return findings
+
+
 def _write_bundle(
     path: Path, manifest: Manifest, target: Target, int8: Int8Result | None, learned: Learned | None
 ) -> None:
@@ -160,6 +166,7 @@ def _write_bundle(
     clipped = learned is not None and learned.target.is_ti and learned.target.per_channel == target.per_channel
     if learned and clipped:
         save_graph(with_clips(path, learned), model := path.parent / ".clipped" / path.name)
+        _checked(model, path.with_suffix(".prototxt"), target)
     wide = int8.simulations[0].sixteen_bit if int8 and manifest.weights != "random" else None
     frames = int8.calibration.fitting if int8 else []
     write_bundle(folder, model, path.with_suffix(".prototxt"), manifest, target, frames, wide, learned_ranges=clipped)

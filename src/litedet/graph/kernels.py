@@ -36,21 +36,22 @@ def pack_pixels(model: ir.Model, side_multiple: int) -> None:
         shape = static_shape(operand(conv))
         key = str((shape, integer.weight_of(conv).shape, conv.attributes.get_ints("strides")))
         if key not in chosen:
-            chosen[key] = _quickest(conv, _packings(conv, shape[3] * side_multiple // frame_width), model)
+            chosen[key] = _quickest(conv, packings(conv, shape[3] * side_multiple // frame_width), model)
         if chosen[key] != Packing():
             substitute(conv.outputs[0], packed(add, conv, operand(conv), chosen[key]))
     tidy(model)
 
 
-def _packings(conv: ir.Node, width_multiple: int) -> list[Packing]:
+def packings(conv: ir.Node, width_multiple: int) -> list[Packing]:
     """Those that work at every frame size, where this layer's input is a multiple of `width_multiple` wide."""
     filters, stride = len(integer.weight_of(conv)), conv.attributes.get_ints("strides", (1, 1))[1]
     if static_shape(operand(conv))[3] != stride * static_shape(conv.outputs[0])[3]:
         return []
     return [
         Packing(inputs, outputs)
-        for inputs, outputs in itertools.product((1, 2, 4), (2, 4))
+        for inputs, outputs in itertools.product((1, 2, 4), (1, 2, 4))
         if width_multiple
+        and inputs * outputs > 1
         and width_multiple % (outputs * stride) == 0
         and outputs * stride % inputs == 0
         and outputs * filters <= 2 * _WIDEST_KERNEL
@@ -90,13 +91,13 @@ def _regrouped(add: Builder, value: ir.Value, channels: int) -> ir.Value:
     return add.channels_first(add("Reshape", add.channels_last(value), [0, 0, -1, channels]))
 
 
-def _quickest(conv: ir.Node, packings: list[Packing], model: ir.Model) -> Packing:
-    if not packings:
+def _quickest(conv: ir.Node, choices: list[Packing], model: ir.Model) -> Packing:
+    if not choices:
         return Packing()
     _, channels, height, width = static_shape(operand(conv))
     feed = {"x": np.zeros((1, height, width, channels), np.uint8)}
     sessions = {}
-    for packing in [Packing(), *packings]:
+    for packing in [Packing(), *choices]:
         source = ir.val("x", ir.DataType.UINT8, feed["x"].shape)
         graph = ir.Graph([source], [], nodes=[], opset_imports=dict(model.opset_imports), name="trial")
         add = Builder(graph, "trial")

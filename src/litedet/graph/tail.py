@@ -79,8 +79,8 @@ class Tail:
         images = add("Reshape", add("Range", 0, batch, 1), [-1, 1])
         own = add("Where", add("Equal", images, add("Gather", picks, 0, axis=1)), scores, -1.0)
         # `keep` extra columns let TopK fill every image's rows; whatever scores -1 becomes the unused row.
-        filler = add("Expand", -1.0, add("Concat", add("Reshape", batch, [1]), [self.manifest.thresholds.keep], axis=0))
-        best, order = add.node("TopK", add("Concat", own, filler, axis=1), [self.manifest.thresholds.keep], outputs=2)
+        filler = add("Expand", -1.0, add("Where", [True, False], add("Shape", own), self.keep))
+        best, order = add.node("TopK", add("Concat", own, filler, axis=1), self.keep, outputs=2)
         order = add("Where", add("Less", best, 0.0), 0, add("Add", order, 1))
         return add("Gather", add("Concat", _UNUSED_ROW, rows, axis=0), order)
 

@@ -69,8 +69,11 @@ def load_checkpoint(path: Path, expected: Manifest | None = None, strict: bool =
         manifest = _describe_upstream(state, path, expected)
     if expected is not None and not _same_design(manifest, expected):
         raise LitedetError(f"{path}: holds {_summary(manifest, expected)}, not {_summary(expected, manifest)}")
-    with torch.device("meta"):
-        wanted = build_network(manifest).state_dict()
+    try:
+        with torch.device("meta"):  # nothing is allocated until the file is known to hold that much
+            wanted = build_network(manifest).state_dict()
+    except LitedetError as error:
+        raise LitedetError(f"{path}: {error}") from error
     _check_weights(state, wanted, path, manifest, strict)
     network = build_network(manifest)
     network.load_state_dict(state, strict=False)

@@ -8,7 +8,7 @@ import torch
 from litedet.core.detections import Detections
 from litedet.core.manifest import Thresholds
 from litedet.models.checkpoint import Model
-from litedet.runtime.decode import cell_rows, select_detections
+from litedet.runtime.decode import detect_in_maps
 from litedet.runtime.preprocess import fit_frame, to_photo, to_tensor
 
 
@@ -32,8 +32,8 @@ class TorchDetector:
     def batch(self, images: Sequence[np.ndarray]) -> list[Detections]:
         manifest = self.manifest
         frames, zooms = zip(*(fit_frame(one, manifest.input_size, manifest.preprocess) for one in images), strict=True)
-        cells = cell_rows(self.raw_maps(to_tensor(np.stack(frames), manifest.preprocess)), manifest)
+        maps = self.raw_maps(to_tensor(np.stack(frames), manifest.preprocess))
         return [
-            to_photo(select_detections(rows, manifest, self.thresholds), zoom, image.shape[:2])
-            for rows, zoom, image in zip(cells, zooms, images, strict=True)
+            to_photo(detect_in_maps(own, manifest, self.thresholds), zoom, image.shape[:2])
+            for own, zoom, image in zip(zip(*maps, strict=True), zooms, images, strict=True)
         ]

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 import onnx_ir as ir
 
-from litedet.core.boxes import box_areas, centres_to_corners
+from litedet.core.boxes import centres_to_corners, paired_iou
 from litedet.core.manifest import EVAL_THRESHOLDS, Manifest
 from litedet.graph.io import to_bytes
 from litedet.graph.network import Network
@@ -85,20 +85,15 @@ def compare_rows(pairs: Iterable[tuple[np.ndarray, np.ndarray]], manifest: Manif
         actual_boxes.append(decode_boxes(actual[sure], priors[cells[sure]], manifest.box_coding))
     error, first, second = map(np.concatenate, (errors, expected_boxes, actual_boxes))
     return Difference(
-        _mean(error), _mean(1 - _paired_iou(first, second)), _side_ratios(first, second, manifest), len(error)
+        _mean(error),
+        _mean(1 - paired_iou(centres_to_corners(first), centres_to_corners(second))),
+        _side_ratios(first, second, manifest),
+        len(error),
     )
 
 
 def _mean(values: np.ndarray) -> float:
     return float(values.mean()) if len(values) else 0.0
-
-
-def _paired_iou(first: np.ndarray, second: np.ndarray) -> np.ndarray:
-    first, second = centres_to_corners(first), centres_to_corners(second)
-    shared = (
-        (np.minimum(first[:, 2:], second[:, 2:]) - np.maximum(first[:, :2], second[:, :2])).clip(min=0).prod(axis=1)
-    )
-    return shared / np.maximum(box_areas(first) + box_areas(second) - shared, 1e-12)
 
 
 def _side_ratios(first: np.ndarray, second: np.ndarray, manifest: Manifest) -> dict[str, float]:

@@ -57,7 +57,7 @@ class Learned(Record, frozen=True):
 
 
 def stable_keys(topology: Topology) -> dict[str, str]:
-    """A name for each tensor that no exporter can change: the layer whose weights precede it, and the steps from there."""
+    """A name for each tensor that no exporter can change: the layer before it, and the steps from there."""
     keys = {str(topology.input.name): "input"}
     for node in topology.nodes:
         is_conv = node in topology.convs

@@ -1,6 +1,7 @@
 """Weights to int8, with each rounding error made up for by the weights not yet rounded."""
 
 from dataclasses import dataclass
+from functools import reduce
 
 import numpy as np
 
@@ -53,10 +54,9 @@ def round_nearest(steps: np.ndarray, pairs: np.ndarray | None) -> np.ndarray:
     rounded = np.rint(steps).clip(-LEVELS, LEVELS)
     if pairs is None:
         return rounded
-    for side in pairs.T:
-        excess = np.abs(rounded + _beside(rounded, side)) - PAIR_LIMIT
-        if excess.max() > 0:
-            rounded -= np.sign(rounded) * np.ceil(excess.clip(min=0) / 2)
+    excess = reduce(np.maximum, (np.abs(rounded + _beside(rounded, side)) for side in pairs.T)) - PAIR_LIMIT
+    over = excess > 0
+    rounded[over] -= np.sign(rounded[over]) * np.ceil(excess[over] / 2)
     return rounded
 
 

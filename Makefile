@@ -1,0 +1,47 @@
+PYTHON = python3
+BIN = .venv/bin
+READY = .venv/.ready
+
+# `make export` settings. They reach the command through its environment, so any file name stays one argument.
+MODEL = $(if $(CKPT),,yolox-s-ti-lite)
+CKPT =
+DATA =
+CALIB =
+TARGET = cpu
+OUT =
+export MODEL CKPT DATA CALIB TARGET OUT
+
+# `make bench BENCH=training` runs benchmarks/training.py.
+BENCH = latency
+
+.PHONY: setup demo export test test-slow lint bench
+
+setup: $(READY)
+
+$(READY): pyproject.toml constraints.txt
+	$(PYTHON) -m venv .venv
+	$(BIN)/python -m pip install --quiet --constraint constraints.txt --editable '.[full,dev]'
+	touch $@
+
+demo: setup
+	@$(BIN)/litedet demo $${OUT:+--output-dir "$$OUT"}
+
+export: setup
+	@$(BIN)/litedet deliver $${MODEL:+-n "$$MODEL"} $${CKPT:+-c "$$CKPT"} $${DATA:+--data "$$DATA"} \
+		$${CALIB:+--calib "$$CALIB"} $${OUT:+--output-dir "$$OUT"} --target "$$TARGET"
+
+test: setup
+	$(BIN)/pytest -n auto --maxprocesses 4 -m "not slow"
+
+test-slow: setup
+	$(BIN)/pytest -n auto --maxprocesses 4 -m slow
+
+lint: setup
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+bench: setup
+	$(BIN)/python -m pip install --quiet --constraint constraints.txt --editable '.[bench]'
+	$(BIN)/python benchmarks/$(BENCH).py
