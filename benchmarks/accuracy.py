@@ -26,7 +26,7 @@ from litedet.quant.compare import Reference, compare_rows
 from litedet.quant.learned import Learned
 from litedet.quant.plan import Tuning, make_plan
 from litedet.quant.qdq import quantized, simulated
-from litedet.quant.quantize import TUNINGS, Source
+from litedet.quant.quantize import TUNINGS, Source, tuned_plan
 from litedet.quant.scheme import Scheme
 from litedet.quant.simulate import COMPILER
 from litedet.runtime.decode import cell_rows
@@ -102,13 +102,15 @@ def methods() -> None:
     """Each method's share, as they are added one after another."""
     source = Source.load(exported("nano-fp32", "-c", NANO))
     network, reference = source.network, reference_on(COCO, source)
-    statistics = calibrate(network, calibration_images(COCO128)).statistics
+    calibration = calibrate(network, calibration_images(COCO128))
+    statistics = calibration.statistics
     plans = {
         "Shared scales, cut logits, bounded pairs, bias correction": make_plan(
             network, statistics, Tuning(0, 1), compensate=False
         ),
         "+ error-compensating rounding": make_plan(network, statistics, Tuning(0, 1)),
-        **{f"+ equalization {t.equalization}, reach {t.reach}": make_plan(network, statistics, t) for t in TUNINGS[1:]},
+        "+ equalization": make_plan(network, statistics, TUNINGS[0]),
+        "+ ranges chosen by output error": tuned_plan(network, statistics, calibration.probe),
     }
     errors = {name: reference.difference(quantized(network.model, plan)) for name, plan in plans.items()}
     print_table(

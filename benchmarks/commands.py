@@ -77,7 +77,8 @@ def timed(job):
         start = time.perf_counter()
         job(Path(out))
         return time.perf_counter() - start
-jobs = (bare, lambda out: predict(detect, folder, out), lambda out: predict(detect, folder, out, draw=False, save_txt=True))
+drawing = lambda out: predict(detect, folder, out)
+jobs = (bare, drawing, lambda out: predict(detect, folder, out, draw=False, save_txt=True))
 print(*map(statistics.median, zip(*([timed(job) for job in jobs] for _ in range(7)))))
 """
 

@@ -5,6 +5,8 @@ import subprocess
 import sys
 from pathlib import Path
 
+os.environ["ORT_DISABLE_TELEMETRY"] = "1"  # also for the bare imports that commands are compared with
+
 SHARED = Path(os.environ.get("LITEDET_TEST_DATA", Path(__file__).parents[2] / "shared"))
 WORK = Path("runs/bench")  # trained and exported models stay here for the next run; delete it after a change
 WEIGHTS, DATA = SHARED / "weights", SHARED / "data"

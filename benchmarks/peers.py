@@ -2,7 +2,7 @@
 
 import os
 
-os.environ |= {"OPENVINO_TELEMETRY_OPTOUT": "1", "NNCF_CI": "1"}
+os.environ |= {"OPENVINO_TELEMETRY_OPTOUT": "1", "NNCF_CI": "1", "ORT_DISABLE_TELEMETRY": "1"}
 
 import time
 from collections.abc import Callable, Sequence

@@ -1,5 +1,4 @@
 import json
-import os
 import random
 import resource
 import shutil
@@ -11,6 +10,7 @@ import numpy as np
 import onnx
 import pytest
 from conftest import ROOT
+from discs import write_discs
 from lively import assert_same
 
 from litedet import Detector, LitedetError
@@ -88,7 +88,7 @@ def test_a_graph_that_differs_from_the_checkpoint_fails_the_export(tiny, tmp_pat
     other.network.head.obj_preds[1].bias.data += 0.1
     trace = pipeline.trace_network
     monkeypatch.setattr(pipeline, "trace_network", lambda _, *options: trace(other, *options))
-    with pytest.raises(LitedetError, match="differs from the PyTorch model by 0.1 at head_stride16"):
+    with pytest.raises(LitedetError, match=r"differs from the PyTorch model by 0\.1 at head_stride16"):
         export_model(load_checkpoint(tiny.checkpoint), tmp_path / "m.onnx", ExportOptions())
     assert not list(tmp_path.iterdir())
 
@@ -154,15 +154,20 @@ def test_an_explicit_checkpoint_never_falls_back(tmp_path, refused):
     assert not list(tmp_path.iterdir())
 
 
+@pytest.mark.slow
 def test_without_published_weights_the_sample_set_stands_in(tiny, discs, tmp_path, cli, monkeypatch):
     from litedet.export import deliver
     from litedet.train.sample_run import SampleRun
 
-    monkeypatch.setattr(deliver, "train_on_sample", lambda *_: SampleRun(tiny.checkpoint, discs, tiny.photo))
+    data = shutil.copytree(discs, tmp_path / "data")
+    write_discs(tmp_path / "more", 0, 4, seed=2)
+    for kind in ("images", "labels"):
+        (tmp_path / "more" / kind / "val").rename(data / kind / "test")
+    monkeypatch.setattr(deliver, "train_on_sample", lambda *_: SampleRun(tiny.checkpoint, data, tiny.photo))
     monkeypatch.setattr(deliver, "load_weights", lambda path, _: load_checkpoint(tiny.checkpoint))
     printed = cli("deliver", "-n", "yolox-s-ti-lite", "--output-dir", tmp_path / "out")
     assert "LITEDET_OFFLINE" in printed and f"-i {tiny.photo} --export-det" in printed
-    assert [path.name for path in tmp_path.iterdir()] == ["out-sample"]
+    assert [path.name for path in tmp_path.glob("out*")] == ["out-sample"]
     assert len(list((tmp_path / "out-sample").glob("*.onnx"))) == 3
 
 
@@ -182,9 +187,9 @@ def test_a_kill_or_a_full_disk_leaves_earlier_files_whole(export, tiny, tmp_path
     export("--export-det")
     before, chance = (tmp_path / "m.onnx").read_bytes(), random.Random(0)
     for _ in range(3):
-        earlier = set(os.listdir(tmp_path))
+        earlier = set(tmp_path.iterdir())
         with subprocess.Popen(command) as child:
-            while set(os.listdir(tmp_path)) <= earlier and child.poll() is None:
+            while set(tmp_path.iterdir()) <= earlier and child.poll() is None:
                 time.sleep(0.01)
             time.sleep(chance.uniform(0, 1.2))
             child.kill()

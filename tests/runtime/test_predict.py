@@ -212,3 +212,10 @@ def test_help_loads_nothing_heavy():
         [sys.executable, "-c", f"{code}sys.exit('torch' in sys.modules)"], capture_output=True, text=True
     )
     assert result.returncode == 0 and result.stdout.count("Usage: litedet ") == len(COMMANDS)
+
+
+def test_onnxruntimes_telemetry_is_off(tiny, tmp_path):
+    """When it is on, it stores a device identifier and its queue of reports under the home folder."""
+    code = "import sys, litedet; litedet.Detector(sys.argv[1])(sys.argv[2])"
+    subprocess.run([sys.executable, "-c", code, tiny.onnx, tiny.photo], env={"HOME": str(tmp_path)}, check=True)
+    assert not list(tmp_path.iterdir())

@@ -1,8 +1,11 @@
 """Turns what goes wrong in a command into one line and an exit status."""
 
 import logging
+import os
 import sys
 from collections.abc import Callable
+
+import cv2
 
 from litedet.core.errors import LitedetError
 
@@ -24,9 +27,15 @@ def run_guarded(command: Callable[[], object], *expected: type[Exception]) -> in
     logger = logging.getLogger("litedet")
     logger.handlers, logger.propagate = [_Printer()], False
     logger.setLevel(logging.INFO)
+    # OpenCV and FFmpeg would add their own lines to ours about a broken file.
+    os.environ.setdefault("OPENCV_FFMPEG_LOGLEVEL", "-8")
+    cv2.utils.logging.setLogLevel(cv2.utils.logging.LOG_LEVEL_SILENT)
     faults = (LitedetError, OSError, *expected)
     try:
         command()
+    except BrokenPipeError:  # the reader, such as `head`, has had enough
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 1
     except faults as error:
         return _fail(str(error))
     except ModuleNotFoundError as error:

@@ -10,12 +10,12 @@ from litedet.core.errors import LitedetError
 from litedet.core.manifest import Manifest
 from litedet.export.gate_fit import fit_gates, gated_levels
 from litedet.export.int8 import Int8Result
-from litedet.export.report import Report
 from litedet.graph.fast import ALL_STEPS, costly_levels, fast_graph, integer_network
 from litedet.graph.gate import Gate
 from litedet.graph.io import save_graph
 from litedet.graph.network import Network
 from litedet.quant.compare import answers
+from litedet.runtime.bench import time_models
 from litedet.runtime.decode import select_detections
 from litedet.runtime.detector import Detector
 from litedet.runtime.images import read_image
@@ -27,23 +27,38 @@ _SAME_BOX = 0.9  # IoU
 
 
 def write_fast(
-    network: Network, manifest: Manifest, int8: Int8Result | None, photo: np.ndarray, output: Path, report: Report
-) -> None:
+    network: Network, manifest: Manifest, int8: Int8Result | None, photo: np.ndarray, output: Path
+) -> dict[str, object]:
+    """Returns the report's section. It is INT8 if it can be, unless float layers make FP32 the quicker on this CPU."""
+    manifest = manifest.replace(output="detections")
+    section = _write(network, manifest, int8, photo, output)
+    if int8 and int8.quantization.float_layers:
+        rival = output.with_name(f".fp32-{output.name}")
+        other = _write(network, manifest, None, photo, rival)
+        mixed, floating = (timed.stages["total"].median for timed in time_models([output, rival], [photo], None, 30))
+        if floating < mixed:
+            rival.replace(output)
+            return other | {"reason": "FP32 is quicker here than this model's mixed INT8"}
+        rival.unlink()
+    return section
+
+
+def _write(
+    network: Network, manifest: Manifest, int8: Int8Result | None, photo: np.ndarray, output: Path
+) -> dict[str, object]:
     dense = int8.quantization.network(int8.source) if int8 else network
-    folded, manifest = integer_network(dense), manifest.replace(output="detections")
+    folded = integer_network(dense)
     save_graph(fast_graph(folded, manifest, {}), output)
     _check_against_dense(output, dense, manifest, photo)
-    levels = gated_levels(folded)
+    levels, precision = gated_levels(folded), {"precision": "int8" if int8 else "fp32"}
     if not costly_levels(folded.model, ALL_STEPS.sparse_above):
-        report.fast = {"head": "dense", "reason": "this model has no towers worth skipping"}
-    elif not int8:
-        report.fast = {"head": "exact", "reason": "a gate needs --calib images"}
-    elif not levels or manifest.weights == "random":
-        report.fast = {"head": "exact", "reason": "these towers are too cheap, float or untrained for a gate"}
-    else:
-        gates = fit_gates(folded, manifest, levels, int8.calibration.fitting, int8.calibration.held_out)
-        report.fast = _try_gates(folded, manifest, gates, int8.calibration.held_out, output)
-    report.fast["precision"] = "int8" if int8 else "fp32"
+        return {**precision, "head": "dense", "reason": "this model has no towers worth skipping"}
+    if not int8:
+        return {**precision, "head": "exact", "reason": "a gate needs --calib images"}
+    if not levels or manifest.weights == "random":
+        return {**precision, "head": "exact", "reason": "these towers are too cheap, float or untrained for a gate"}
+    gates = fit_gates(folded, manifest, levels, int8.calibration.fitting, int8.calibration.held_out)
+    return {**precision, **_try_gates(folded, manifest, gates, int8.calibration.held_out, output)}
 
 
 def _check_against_dense(path: Path, dense: Network, manifest: Manifest, photo: np.ndarray) -> None:

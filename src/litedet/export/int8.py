@@ -50,7 +50,8 @@ class Int8Job:
         else:
             assert data is not None
             training, validation = data.training_splits()
-            images = [sample.image for sample in spread(training, _DATASET_IMAGES)]
+            usable = require_usable(replace(data, splits={"train": spread(training, _DATASET_IMAGES)}))
+            images = [sample.image for sample in usable.split()]
             data = replace(data, splits={"val": validation})
         return Int8Job(images, data and require_usable(data.only(None)), max_drop, target, classes)
 

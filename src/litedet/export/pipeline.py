@@ -119,7 +119,7 @@ def _write_files(model: Model, path: Path, options: ExportOptions, job: Int8Job 
     else:
         _try_quantization(network, report)
     if options.fast:
-        write_fast(network, manifest, int8, photo, fast := path.with_suffix(".fast.onnx"), report)
+        report.fast = write_fast(network, manifest, int8, photo, fast := path.with_suffix(".fast.onnx"))
         report.add_file("fast", fast, measure_ap(fast, job.data) if job and job.data else None)
     if target.is_ti:
         _write_bundle(path, manifest, target, int8, learned)

@@ -110,7 +110,7 @@ def _find_yolox_heads(graph: ir.Graph, source: Path | str) -> list[ir.Value]:
 
 def _level_head(graph: ir.Graph, convs: list[ir.Node]) -> ir.Value | None:
     def role(conv: ir.Node) -> tuple[bool, int]:
-        alone = sum(operand(other) is operand(conv) for other in convs) == 1
+        alone = sum(_unrounded(operand(other)) is _unrounded(operand(conv)) for other in convs) == 1
         return alone, -static_shape(conv.outputs[0])[1]
 
     parts = [_dequantized(conv.outputs[0]) for conv in sorted(convs, key=role)]
@@ -123,6 +123,12 @@ def _level_head(graph: ir.Graph, convs: list[ir.Node]) -> ir.Value | None:
     head = Builder(graph, "head")("Concat", *parts, axis=1)
     head.type, head.shape = parts[0].type, ir.Shape([1, sum(channels), *static_shape(parts[0])[2:]])
     return head
+
+
+def _unrounded(value: ir.Value) -> ir.Value:
+    while (node := value.producer()) and node.op_type in ("Min", "QuantizeLinear", "DequantizeLinear"):
+        value = operand(node)
+    return value
 
 
 def _dequantized(value: ir.Value) -> ir.Value:

@@ -23,8 +23,8 @@ T = TypeVar("T")
 
 MOST_IMAGES = 512
 _MOST_HELD_OUT = 48
-_PROBES = 8  # images on which ranges are chosen and layers ranked
-_MIRROR_BELOW = 32
+_PROBES = 12  # images on which ranges are chosen and layers ranked
+_FEW_IMAGES = 32
 
 
 @dataclass(frozen=True)
@@ -46,8 +46,11 @@ def calibrate(network: Network, images: Sequence[Path]) -> Calibration:
     fitting = [image for image in images if image not in held_out]
     probes = spread([image for image in showing if image not in held_out] or fitting, _PROBES)
     log.info("Calibrating on %d images; %d more are held out for the check", len(fitting), len(held_out))
-    frames = track(fitted_frames(fitting, manifest), "Calibrating", len(fitting))
-    if len(fitting) < _MIRROR_BELOW:
+    # Ranges look better than they are on the images that set them, so the probes set none where they can be spared.
+    plenty = len(fitting) >= _FEW_IMAGES + _PROBES
+    ranging = [image for image in fitting if not plenty or image not in probes]
+    frames = track(fitted_frames(ranging, manifest), "Calibrating", len(ranging))
+    if not plenty:
         frames = (view for frame in frames for view in (frame, cv2.flip(frame, 1)))
     statistics = gather_statistics(network, (to_tensor(frame[None], manifest.preprocess) for frame in frames))
     probe, check = (Reference(network, list(fitted_frames(chosen, manifest))) for chosen in (probes, held_out))

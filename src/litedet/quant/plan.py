@@ -5,6 +5,7 @@ from collections import defaultdict
 from dataclasses import dataclass
 
 import numpy as np
+import onnx_ir as ir
 
 from litedet.core.manifest import Manifest
 from litedet.graph.edit import operand, static_shape
@@ -22,6 +23,7 @@ _CENTRE_OFFSETS = (-2.5, 3.5)  # cells; training assigns no farther ones
 _SILU_FLOOR = -6.5  # from here down SiLU is zero to within 0.01
 _WEAKEST_CHANNEL = 0.05  # of its tensor's typical one: a channel that calibration never woke may wake later
 _LARGEST_BIAS = 2**30
+_EARLY_STRIDE = 4
 
 
 @dataclass(frozen=True)
@@ -29,6 +31,11 @@ class Tuning:
     equalization: float  # 0 leaves a layer's channels in proportion; 1 gives each the whole range
     reach: float  # where a range ends, from a typical image's extreme (0) to the record (1)
     plain: bool = False  # as a compiler that is handed the float file does it: no rescaling, no cut logits, 8 full bits
+    early: "Tuning | None" = None  # for the fine maps near the input, whose extremes are stray edges, not objects
+
+    def at(self, tensor: ir.Value, topology: Topology) -> "Tuning":
+        stride = static_shape(topology.input)[3] / static_shape(tensor)[3]
+        return self.early if self.early and stride <= _EARLY_STRIDE else self
 
 
 @dataclass(frozen=True)
@@ -44,7 +51,9 @@ def make_plan(
     network: Network, statistics: Statistics, tuning: Tuning, scheme: Scheme = CPU_SCHEME, compensate: bool = True
 ) -> Plan:
     topology = Topology(network.model.graph)
-    reaches = {name: extremes.reach(tuning.reach) for name, extremes in statistics.extremes.items()}
+    reaches = {
+        str(x.name): statistics.extremes[str(x.name)].reach(tuning.at(x, topology).reach) for x in topology.tensors
+    }
     factors = _channel_factors(topology, reaches, tuning)
     ranges = _tensor_ranges(
         topology, {name: reach * factors[name] for name, reach in reaches.items()}, network.manifest
@@ -71,14 +80,15 @@ def _channel_factors(topology: Topology, reaches: dict[str, np.ndarray], tuning:
     """Cross-layer equalization: factors that bring every channel towards the same range."""
     groups = topology.channel_groups()
     extents = np.zeros(1 + max(numbers.max() for numbers in groups.values()))
-    typical = np.ones_like(extents)
+    typical, strength = np.ones_like(extents), np.zeros_like(extents)
     for name, reach in reaches.items():
         if name not in topology.rectified:
             np.maximum.at(extents, groups[name], reach.max(axis=0))
     for conv in topology.convs:
         numbers = groups[str(conv.outputs[0].name)]
         typical[numbers] = np.quantile(extents[numbers], 0.9) + 1e-6
-    factors = (typical / np.maximum(extents, _WEAKEST_CHANNEL * typical)) ** tuning.equalization / typical
+        strength[numbers] = tuning.at(conv.outputs[0], topology).equalization
+    factors = (typical / np.maximum(extents, _WEAKEST_CHANNEL * typical)) ** strength / typical
     factors[: len(factors) if tuning.plain else 1] = 1
     return {name: factors[numbers] for name, numbers in groups.items()}
 

@@ -1,7 +1,8 @@
 """From a float ONNX detector to an INT8 one that is within its accuracy budget."""
 
 import logging
-from dataclasses import dataclass
+from collections.abc import Collection
+from dataclasses import dataclass, replace
 from functools import cache
 from pathlib import Path
 
@@ -16,7 +17,7 @@ from litedet.quant.budget import Budget, Verdict, fewest
 from litedet.quant.calibration import Calibration, generated_frame
 from litedet.quant.compare import Reference
 from litedet.quant.plan import Plan, Tuning, make_plan
-from litedet.quant.qdq import PER_CHANNEL_OPSET, quantized
+from litedet.quant.qdq import PER_CHANNEL_OPSET, quantized, simulated
 from litedet.quant.scheme import CPU_SCHEME, Scheme
 from litedet.quant.statistics import Statistics, gather_statistics
 from litedet.runtime.preprocess import to_tensor
@@ -24,7 +25,8 @@ from litedet.runtime.preprocess import to_tensor
 log = logging.getLogger(__name__)
 
 # The more channels are equalized, the more of them come near the end of the range, so the more room it needs.
-TUNINGS = (Tuning(0.0, 0.7), Tuning(0.3, 1.0), Tuning(0.55, 1.25), Tuning(0.75, 1.5))
+TUNINGS = (Tuning(0.55, 1.25), Tuning(0.0, 0.4), Tuning(0.3, 1.0), Tuning(0.75, 1.5))
+EARLY_TUNINGS = (Tuning(0.6, 0.2), Tuning(1.0, 0.0), Tuning(1.0, 0.5), Tuning(0.5, 1.0))
 
 
 @dataclass(frozen=True)
@@ -68,15 +70,24 @@ def upgraded(network: Network) -> Network:
     return Network(with_batch(model, 1, network.manifest), network.manifest)
 
 
-def tuned_plan(network: Network, statistics: Statistics, probe: Reference, scheme: Scheme = CPU_SCHEME) -> Plan:
-    """The plan whose ranges give the least output error."""
+def tuned_plan(
+    network: Network,
+    statistics: Statistics,
+    probe: Reference,
+    scheme: Scheme = CPU_SCHEME,
+    spared: Collection[str] = (),
+) -> Plan:
+    """The plan whose ranges give the least output error: chosen for the early layers, then for the others."""
 
+    @cache
     def error(tuning: Tuning) -> float:
-        return probe.difference(
-            quantized(network.model, make_plan(network, statistics, tuning, scheme, compensate=False))
-        ).total
+        plan = make_plan(network, statistics, tuning, scheme, compensate=False)
+        # Compensation will remove most of the error of per-channel weights, which here would only add noise.
+        plan = replace(plan, integers={}) if scheme.per_channel else plan
+        return probe.difference(simulated(network.model, plan, spared)).total
 
-    return make_plan(network, statistics, min(TUNINGS, key=error), scheme)
+    early = min((replace(TUNINGS[0], early=early) for early in EARLY_TUNINGS), key=error).early
+    return make_plan(network, statistics, min((replace(deep, early=early) for deep in TUNINGS), key=error), scheme)
 
 
 def quantize_within(
@@ -95,6 +106,8 @@ def quantize_within(
     log.info("With every convolution integer, %s; ranking the layers by sensitivity", verdict.miss)
     ranked = _by_sensitivity(source.network, chosen, calibration.probe)
     most = len(ranked) // 2
+    # The ranges were chosen while the worst layers drowned out the others.
+    chosen = plan or tuned_plan(source.network, calibration.statistics, calibration.probe, spared=ranked[: most // 2])
     count = fewest(lambda count: attempt(ranked[:count]).miss is None, most)
     if count is None:
         raise LitedetError(
@@ -124,5 +137,5 @@ def trial_quantization(network: Network) -> Network:
     statistics = gather_statistics(
         network, [to_tensor(generated_frame(manifest)[None], manifest.preprocess)], patches=False
     )
-    plan = make_plan(network, statistics, TUNINGS[0], compensate=False)
+    plan = make_plan(network, statistics, Tuning(0.0, 1.0), compensate=False)
     return Network(quantized(network.model, plan), manifest)

@@ -47,9 +47,19 @@ def describe(
         manifest = Manifest.from_json(text, path).resized(size)
     if fixed and fixed != manifest.input_size:
         raise LitedetError(f"{path}: its manifest says {manifest.input_size}, but its input is {fixed}")
+    if manifest.output in ("raw", "decoded"):
+        _check_rows(session.get_outputs()[0].shape, manifest, path)
     if classes is None:
         return manifest
     return manifest.replace(classes=read_classes(classes, len(manifest.classes) if manifest.heads else None))
+
+
+def _check_rows(shape: list[int | str | None], manifest: Manifest, path: Path) -> None:
+    height, width = manifest.input_size
+    cells = sum((height // head.stride) * (width // head.stride) * len(head.anchors) for head in manifest.heads)
+    wanted = [cells, manifest.row_width]
+    if len(shape) != 3 or any(isinstance(got, int) and got != own for got, own in zip(shape[1:], wanted, strict=True)):
+        raise LitedetError(f"{path}: its manifest describes rows of {wanted}, but its output is {shape}")
 
 
 def _fixed_size(session: ort.InferenceSession, path: Path) -> Size | None:

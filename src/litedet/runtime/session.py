@@ -41,6 +41,8 @@ def open_session(
         require_file(model)
     if threads is not None and threads < 1:
         raise LitedetError(f"the number of threads must be at least 1, not {threads}")
+    if os.environ.get("ORT_DISABLE_TELEMETRY") == "1":
+        ort.disable_telemetry_events()  # for programs that imported ONNXRuntime before litedet
     provider = find_provider(provider)
     options = options or ort.SessionOptions()
     options.log_severity_level = _FATAL_ONLY

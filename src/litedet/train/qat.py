@@ -34,7 +34,7 @@ from litedet.train.rounded import RoundedNetwork
 log = logging.getLogger(__name__)
 
 RECIPE: Settings = {
-    "lr": 0.01,
+    "lr": 0.02,
     "optimizer": "adamw",
     "weight_decay": 0.0,
     "freeze": 0,
@@ -42,7 +42,7 @@ RECIPE: Settings = {
 }  # lr: in steps
 _IMAGES_SEEN = 800  # unless --epochs says otherwise
 _CALIBRATION_IMAGES = 128
-_SCALE_RATE = 0.1  # of the weights' rate
+_SCALE_RATE = 0.3  # of the weights' rate
 
 
 def train_qat(model: Model, dataset: Dataset, recipe: Recipe, target: str) -> Path:
