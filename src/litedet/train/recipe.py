@@ -19,7 +19,7 @@ Settings = Mapping[str, Any]  # the keys that a file or a command line sets
 MAX_EPOCHS = 100_000
 MAX_BATCH = 65_536
 SMALL_SET_IMAGES = 2000
-FINE_TUNE_EPOCHS = 30
+FINE_TUNE_EPOCHS, FINE_TUNE_MAX_EPOCHS = 30, 600
 FINE_TUNE_MIN_IMAGES = 2400  # a tiny set gets more epochs, so that it gets enough steps
 
 Odds = Annotated[float, Meta(ge=0, le=1)]
@@ -81,6 +81,7 @@ class Recipe(Record, frozen=True, kw_only=True):
     # Optimisation
     batch_size: Annotated[int, Meta(ge=1, le=MAX_BATCH)] = 64
     max_epoch: Interval | None = 300  # None goes by the size of the set
+    epoch_factor: Annotated[int, Meta(ge=1, le=100)] = 1  # on the number that the size of the set gives
     warmup_epochs: Amount = 5
     no_aug_epochs: Epochs | None = 15  # None is the last fifth
     optimizer: Literal["sgd", "adamw"] = "sgd"
@@ -113,7 +114,8 @@ class Recipe(Record, frozen=True, kw_only=True):
         return self.lr or self.basic_lr_per_img * self.batch_size
 
     def epochs(self, images: int) -> int:
-        return self.max_epoch or max(FINE_TUNE_EPOCHS, min(math.ceil(FINE_TUNE_MIN_IMAGES / images), 600))
+        usual = min(max(math.ceil(FINE_TUNE_MIN_IMAGES / images), FINE_TUNE_EPOCHS), FINE_TUNE_MAX_EPOCHS)
+        return self.max_epoch or self.epoch_factor * usual
 
 
 FINE_TUNING: Settings = {
@@ -140,7 +142,7 @@ SMALL_SET: Settings = {
     **FINE_TUNING,
     "lr": 3e-3,
     "head_lr_factor": 1.0,
-    "max_epoch": 300,
+    "epoch_factor": 5,
     "warmup_epochs": 2,
     "random_size": None,
 }
