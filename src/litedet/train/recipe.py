@@ -180,7 +180,7 @@ def to_recipe(settings: Settings, source: Path | str, other_keys: Iterable[str] 
             near = difflib.get_close_matches(key[:100], [*Recipe.__struct_fields__, *other_keys], 1)
             hint = f"did you mean {near[0]}?" if near else "docs/training.md lists the keys"
             raise LitedetError(f"{source}: unknown key {key[:100]!r}; {hint}")
-    with blame(source, "a setting is not valid", msgspec.ValidationError, OverflowError):
+    with blame(source, "a setting is not valid", ValueError, OverflowError):
         recipe = msgspec.convert(dict(settings), Recipe, strict=False)
     for size in filter(None, (recipe.input_size, recipe.crop)):
         check_size(size)

@@ -67,7 +67,7 @@ def select(
     if exp_file and not is_cfg:
         layers.insert(0, (exp_file, read_settings(exp_file)))
     for _, layer in layers:
-        name = str(layer.get("model") or name or "")
+        name = layer["model"] if layer.get("model") and isinstance(layer["model"], str) else name
     if exp_file and is_cfg:
         base: Manifest | None = manifest_from_cfg(exp_file, names)
     else:
@@ -95,7 +95,7 @@ def _take_model_settings(
     own = {key: layer.pop(key) for key in ModelSettings.__struct_fields__ if key in layer}
     known = {key for spec in MODELS.values() for key in spec.manifest.architecture} - set(Recipe.__struct_fields__)
     loose = {key: layer.pop(key) for key in list(layer) if key in (base.architecture if base else known)}
-    with blame(source, "a setting is not valid", msgspec.ValidationError, TypeError, OverflowError, RecursionError):
+    with blame(source, "a setting is not valid", ValueError, TypeError, OverflowError, RecursionError):
         given = msgspec.convert(own, ModelSettings, strict=False)
         # Through JSON, so that it equals what a checkpoint will hold.
         architecture = msgspec.json.decode(msgspec.json.encode(earlier.architecture | given.architecture | loose))

@@ -63,7 +63,8 @@ def _value(text: str) -> Any:
 def _tidy(settings: dict[str, Any], source: Path | str) -> dict[str, Any]:
     for key, plain in _PLAIN_DETECTION.items():
         if (value := settings.pop(key, plain[0])) not in plain:
-            raise LitedetError(f"{source}: {key} {value!r:.60} is not supported; litedet trains 2D detectors only")
+            shown = f"{key} {value!r:.60}" if isinstance(value, str | bool) else key
+            raise LitedetError(f"{source}: {shown} is not supported; litedet trains 2D detectors only")
     # The images are found from the annotations, and predictions are always drawn.
     for key in ("img_folder_names", "visualize"):
         settings.pop(key, None)
@@ -72,5 +73,6 @@ def _tidy(settings: dict[str, Any], source: Path | str) -> dict[str, Any]:
     settings |= {key: settings[key].lower() for key in _CHOICES if isinstance(settings.get(key), str)}
     for key in _SIZES:
         if isinstance(settings.get(key), str | int):
-            settings[key] = parse_size(str(settings[key]))
+            with blame(source, f"{key} is not valid", ValueError):
+                settings[key] = parse_size(str(settings[key]))
     return settings
