@@ -31,8 +31,10 @@ def nano_files() -> Path:
 
 
 def trained(name: str, *arguments: object) -> Path:
-    litedet("train", "--data", BCCD, "--output-dir", WORK / name / "train", "--resume", *arguments)
-    return WORK / name / "train" / "best_ckpt.pth"
+    folder = WORK / name / "train"
+    if not (folder / "curves.png").exists():  # a run draws them last
+        litedet("train", "--data", BCCD, "--output-dir", folder, "--resume", *arguments)
+    return folder / "best_ckpt.pth"
 
 
 def print_table(header: list[str], rows: list[list[object]]) -> None:

@@ -50,7 +50,8 @@ class Peers:
     def nncf(self) -> tuple[ov.Model, float]:
         """With the MIXED preset, its most accurate here; and the seconds that it took."""
         start = time.perf_counter()
-        model, data = ov.Core().read_model(self.float), nncf.Dataset(self._inputs())
+        # convert_model fuses SiLU and biases first. Without that, NNCF is far less accurate on Megvii's nano.
+        model, data = ov.convert_model(self.float), nncf.Dataset(self._inputs())
         model = nncf.quantize(model, data, preset=nncf.QuantizationPreset.MIXED, subset_size=len(self._images))
         return model, time.perf_counter() - start
 
@@ -62,7 +63,7 @@ class Peers:
 def on_openvino(model: ov.Model | Path, threads: int) -> Run:
     """Compiled anew for each frame size, which is quicker than one model with dynamic sizes."""
     core = ov.Core()
-    source = core.read_model(model) if isinstance(model, Path) else model
+    source = ov.convert_model(model) if isinstance(model, Path) else model
     settings = {"INFERENCE_NUM_THREADS": threads, "PERFORMANCE_HINT": "LATENCY"}
 
     @cache

@@ -5,6 +5,7 @@ import shutil
 import subprocess
 import sys
 import time
+from functools import partial
 
 import numpy as np
 import onnx
@@ -165,6 +166,7 @@ def test_without_published_weights_the_sample_set_stands_in(tiny, discs, tmp_pat
         (tmp_path / "more" / kind / "val").rename(data / kind / "test")
     monkeypatch.setattr(deliver, "train_on_sample", lambda *_: SampleRun(tiny.checkpoint, data, tiny.photo))
     monkeypatch.setattr(deliver, "load_weights", lambda path, _: load_checkpoint(tiny.checkpoint))
+    monkeypatch.setattr(deliver, "ExportOptions", partial(ExportOptions, max_drop=10))  # AP on 8 images is noise
     printed = cli("deliver", "-n", "yolox-s-ti-lite", "--output-dir", tmp_path / "out")
     assert "LITEDET_OFFLINE" in printed and f"-i {tiny.photo} --export-det" in printed
     assert [path.name for path in tmp_path.glob("out*")] == ["out-sample"]

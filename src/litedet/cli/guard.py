@@ -30,7 +30,7 @@ def run_guarded(command: Callable[[], object], *expected: type[Exception]) -> in
     # OpenCV and FFmpeg would add their own lines to ours about a broken file.
     os.environ.setdefault("OPENCV_FFMPEG_LOGLEVEL", "-8")
     cv2.utils.logging.setLogLevel(cv2.utils.logging.LOG_LEVEL_SILENT)
-    faults = (LitedetError, OSError, *expected)
+    faults: tuple[type[Exception], ...] = (LitedetError, OSError, *expected)
     try:
         command()
     except BrokenPipeError:  # the reader, such as `head`, has had enough

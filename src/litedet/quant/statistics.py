@@ -51,6 +51,7 @@ class PatchMoments:
         side = per_group * len(self._taps)
         self._sum, self._count = np.zeros((self._groups, side)), 0
         self._products = np.zeros((self._groups, side, side), np.float32) if side <= MAX_COVARIANCE_SIDE else None
+        self._origin = np.zeros((self._groups, side), np.float32)
         self._pending: list[np.ndarray] = []
 
     def update(self, feature_map: np.ndarray, spots: np.ndarray) -> None:
@@ -68,6 +69,9 @@ class PatchMoments:
     def flush(self) -> None:
         if self._pending:
             patches = np.concatenate(self._pending, axis=2)
+            if not self._count:  # float32 products of values far from zero would lose their variance
+                self._origin = patches.mean(axis=2)
+            patches -= self._origin[..., None]
             self._pending, self._count = [], self._count + patches.shape[2]
             self._sum += patches.sum(axis=2)
             if self._products is not None:
@@ -75,14 +79,15 @@ class PatchMoments:
 
     @property
     def mean(self) -> np.ndarray:
-        return self._sum / self._count
+        return self._origin + self._sum / self._count
 
     @property
     def covariance(self) -> np.ndarray | None:
         """None where the layer is too wide, or has seen too few patches to say."""
         if self._products is None or self._count < self._sum.shape[1]:
             return None
-        return self._products / self._count - self.mean[:, :, None] * self.mean[:, None, :]
+        drift = self._sum / self._count
+        return self._products / self._count - drift[:, :, None] * drift[:, None, :]
 
 
 @dataclass(frozen=True)

@@ -119,7 +119,7 @@ class RoundedNetwork(nn.Module):
                 self.convs.append(_RoundedConv(plan.integers[name], plan.grids[output], attributes))
             elif node.op_type not in _OPERATORS:
                 raise LitedetError(f"{network.manifest.model}: --qat does not support its {node.op_type} layer")
-            operands = [x and (array_of(x) if is_constant(x) else str(x.name)) for x in node.inputs]
+            operands = [None if x is None else array_of(x) if is_constant(x) else str(x.name) for x in node.inputs]
             rounds = output in plan.grids and node.op_type not in MOVERS and output not in topology.rectified
             self._steps.append(
                 _Step(
