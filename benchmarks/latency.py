@@ -21,17 +21,20 @@ from litedet.core.manifest import EVAL_THRESHOLDS, Thresholds
 from litedet.data.load import calibration_images, load_dataset
 from litedet.evaluate.run import evaluate_detector
 from litedet.export.gate_fit import fit_gates, gated_levels
-from litedet.graph.fast import Steps, fast_graph, integer_network
-from litedet.graph.io import save_graph
+from litedet.graph.edit import Builder, set_outputs
+from litedet.graph.fast import Steps, costly_levels, fast_graph, integer_network
+from litedet.graph.io import load_graph, save_graph, to_bytes
 from litedet.graph.network import load_network
 from litedet.quant.calibration import spread
 from litedet.runtime.bench import interleave
 from litedet.runtime.images import find_images, read_image
 from litedet.runtime.preprocess import network_input
+from litedet.runtime.session import open_session
 
 Detect = Callable[[np.ndarray], Detections]
 FP32, PEER, INT8, FAST = "m.onnx (FP32)", "OpenVINO + NNCF INT8", "m.int8.onnx", "m.fast.onnx"
 TRIMMED, OPEN, EXACT = "OpenVINO + NNCF, trimmed frames", "fast, gate fires everywhere", "fast, no gate"
+BOUND = "fast, with no towers and no NMS"
 HEADLINE = (FP32, "quantize_static defaults", "OpenVINO FP32", PEER, INT8, FAST)
 USUAL = Thresholds()
 
@@ -70,6 +73,17 @@ def variants(model: Path, calibration: list[Path]) -> dict[str, Path]:
     return paths
 
 
+def without_heads(path: Path, dense: Path) -> Callable[[np.ndarray], object]:
+    """The fast file cut off at its heads' stems: what it would take if the towers and NMS cost nothing."""
+    stems = {towers.stem.name for towers in costly_levels(integer_network(load_network(dense)).model, 0).values()}
+    model, whole = load_graph(path), Detector(path, 2)
+    add = Builder(model.graph, "cut")
+    set_outputs(model, [add.channels_last(n.outputs[0]) for n in list(model.graph) if n.outputs[0].name in stems])
+    assert len(model.graph.outputs) == len(stems)
+    session = open_session(to_bytes(model), 2)
+    return lambda photo: session.run(None, {"images": whole.prepare([photo])[0]})
+
+
 def against_peers(model: Path, calib: Path, data: Path, goals: Goals, unseen: Path | None = None) -> dict[str, float]:
     dataset, calibration = load_dataset(data), spread(calibration_images(calib), 128)
     samples = dataset.split()
@@ -95,7 +109,7 @@ def against_peers(model: Path, calib: Path, data: Path, goals: Goals, unseen: Pa
     usual, low, some = contenders(2), contenders(2, EVAL_THRESHOLDS), spread(photos, 48)
     ap_usual = {name: ap(detect) for name, detect in usual.items()}  # this also compiles the peer's shapes
     ap_low = {name: ap(low[name]) for name in HEADLINE}
-    main = race(usual, photos, passes=3)
+    main = race({**usual, BOUND: without_heads(files[FAST], files[INT8])}, photos, passes=3)
     single = race({name: detect for name, detect in contenders(1).items() if name in HEADLINE}, some, passes=3)
     square = race(usual, [cv2.resize(photo, (480, 480)) for photo in some], passes=3)
     wide = race(usual, [cv2.resize(photo, (1920, 1080)) for photo in some], passes=3)
@@ -104,6 +118,7 @@ def against_peers(model: Path, calib: Path, data: Path, goals: Goals, unseen: Pa
         ["", "2 threads", "1 thread", "Square", "1080p", "AP at 0.25", "AP at 0.001"],
         [[n, main[n], single.get(n, ""), square[n], wide[n], ap_usual[n], ap_low.get(n, "")] for n in usual],
     )
+    print(f"{BOUND}: {main[BOUND]:.2f} ms, which is {main[PEER] / main[BOUND]:.2f}x the peer")
     goals.at_least("fast against the peer", main[PEER] / main[FAST], 2.0)
     goals.at_least("fast against our FP32", main[FP32] / main[FAST], 3.5)
     goals.at_least("fast against the peer, square frames", square[PEER] / square[FAST], 1.3)

@@ -1,5 +1,7 @@
 """Turns what goes wrong in a command into one line and an exit status."""
 
+import atexit
+import gc
 import logging
 import os
 import sys
@@ -9,6 +11,7 @@ import cv2
 
 from litedet.core.errors import LitedetError
 
+_OBJECTS_BETWEEN_COLLECTIONS = 50_000  # Python's default collects again and again while torch is imported
 _FULL_EXTRA = {
     "defusedxml", "google", "hotcoco", "jinja2", "matplotlib", "onnx", "onnx_ir", "onnxsim",
     "platformdirs", "torch", "yaml",
@@ -24,6 +27,8 @@ class _Printer(logging.Handler):
 
 
 def run_guarded(command: Callable[[], object], *expected: type[Exception]) -> int:
+    gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
+    atexit.register(gc.freeze)  # spares the last collection, of memory that is about to go anyway
     logger = logging.getLogger("litedet")
     logger.handlers, logger.propagate = [_Printer()], False
     logger.setLevel(logging.INFO)

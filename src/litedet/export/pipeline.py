@@ -1,6 +1,7 @@
 """From a model to its deployable files. Nothing is put in place until every check has passed."""
 
 import logging
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Literal
@@ -106,18 +107,19 @@ def _write_files(model: Model, path: Path, options: ExportOptions, job: Int8Job 
         whole.graph.outputs[0].name = options.output_name
     save_graph(whole, path)
     report.add_file("fp32", path)
-    difference = check_parity(path, model, manifest, photo)
-    report.parity = {"max_difference": difference, "image": job.images[0].name if job else "a generated frame"}
-    if manifest.output in ("detections", "dets_labels"):
-        _write_prototxt(path, manifest, [str(value.name) for value in whole.graph.outputs], target, report)
+    with ThreadPoolExecutor(1) as pool:  # parity runs in native code, so the other checks can go on beside it
+        parity = pool.submit(check_parity, path, model, manifest, photo)
+        if manifest.output in ("detections", "dets_labels"):
+            _write_prototxt(path, manifest, [str(value.name) for value in whole.graph.outputs], target, report)
+        if not job:
+            _try_quantization(network, report)
+    report.parity = {"max_difference": parity.result(), "image": job.images[0].name if job else "a generated frame"}
 
     learned, int8 = Learned.of(model.extras, manifest), None
     if job:
         source = Source.load(path)
         plan = (learned.plan(source.network), learned.target) if learned else ()
         int8 = run_int8(source, job, path.with_suffix(".int8.onnx"), report, *plan)
-    else:
-        _try_quantization(network, report)
     if options.fast:
         report.fast = write_fast(network, manifest, int8, photo, fast := path.with_suffix(".fast.onnx"))
         report.add_file("fast", fast, measure_ap(fast, job.data) if job and job.data else None)

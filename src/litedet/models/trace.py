@@ -39,14 +39,15 @@ def trace_network(
 
 def _run_exporter(model: Model, opset: int, input_name: str) -> onnx.ModelProto:
     """The TorchScript exporter, because the newer one writes opset 18 whatever it is asked for."""
-    buffer = io.BytesIO()
+    buffer, manifest = io.BytesIO(), model.manifest
+    size = manifest.input_size if manifest.fixed_size else (4 * manifest.side_multiple,) * 2  # small traces sooner
     with warnings.catch_warnings(action="ignore"), torch.no_grad():
         torch.onnx.export(
             fused(model.network).cpu().float(),
-            (torch.zeros(1, 3, *model.manifest.input_size),),
+            (torch.zeros(1, 3, *size),),
             buffer,  # type: ignore[arg-type]
             input_names=[input_name],
-            output_names=[head.name for head in model.manifest.heads],
+            output_names=[head.name for head in manifest.heads],
             opset_version=opset,
             dynamo=False,
         )
