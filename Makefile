@@ -20,7 +20,7 @@ setup: $(READY)
 
 $(READY): pyproject.toml constraints.txt
 	$(PYTHON) -m venv .venv
-	$(BIN)/python -m pip install --quiet --constraint constraints.txt --editable '.[full,dev]'
+	$(BIN)/python -m pip install --quiet --constraint constraints.txt --editable '.[full,dev,backbones,tensorboard]'
 	touch $@
 
 demo: setup

@@ -7,16 +7,18 @@ import sys
 import time
 from functools import partial
 
+import cv2
 import numpy as np
 import onnx
 import pytest
 from conftest import ROOT
-from discs import write_discs
+from discs import COLORS, write_discs
 from lively import assert_same
 
 from litedet import Detector, LitedetError
 from litedet.export import pipeline
 from litedet.export.pipeline import ExportOptions, export_model
+from litedet.export.report import Report
 from litedet.models.checkpoint import load_checkpoint
 from litedet.models.detector import TorchDetector
 from litedet.runtime.images import read_image
@@ -227,3 +229,34 @@ def test_the_main_job_on_real_weights(shared, tmp_path, cli):
     assert report["int8"]["float_convolutions"] == 0 and report["int8"]["score_error"] <= 0.025
     assert all(abs(ratio - 1) <= 0.02 for ratio in report["int8"]["side_ratios"].values())
     assert "frame-filling" in report["int8"]["side_ratios"] and report["fast"]["head"] == "gated"
+
+
+def test_a_file_slower_than_fp32_is_warned_of(tiny, tmp_path):
+    report = Report(Detector(tiny.onnx).manifest, tmp_path)
+    report.files = {"int8": {"name": "m.int8.onnx", "speedup": 0.4}, "fast": {"name": "m.fast.onnx", "speedup": 2.0}}
+    assert report.warnings == ["m.int8.onnx is slower than FP32 on this CPU (0.40x)"]
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("height", "width"), [(256, 416), (416, 256)])
+def test_a_non_square_size_holds_from_training_to_the_far_corner(tiny, discs, tmp_path, cli, height, width):
+    cli(
+        "train",
+        "-c",
+        tiny.checkpoint,
+        "--data",
+        discs,
+        "--epochs",
+        1,
+        "--output-dir",
+        tmp_path,
+        "test_size",
+        f"{height},{width}",
+    )
+    cli("export", "-c", tmp_path / "latest_ckpt.pth", "--export-det", "--fast", "--output-name", tmp_path / "m.onnx")
+    prototxt = (tmp_path / "m.prototxt").read_text()
+    assert f"in_height: {height}" in prototxt and f"in_width: {width}" in prototxt
+    photo = cv2.circle(np.full((height, width, 3), 114, np.uint8), (width - 30, height - 30), 15, COLORS["red"], -1)
+    for kind in ("m.onnx", "m.fast.onnx"):
+        box = Detector(tmp_path / kind, conf=0.01)(photo).boxes[0]
+        np.testing.assert_allclose((box[:2] + box[2:]) / 2, (width - 30, height - 30), atol=8)

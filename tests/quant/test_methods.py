@@ -1,3 +1,5 @@
+import tracemalloc
+
 import numpy as np
 import pytest
 from hypothesis import given
@@ -15,7 +17,7 @@ from litedet.quant.qdq import quantized
 from litedet.quant.quantize import upgraded
 from litedet.quant.scheme import Scheme
 from litedet.quant.simulate import COMPILER
-from litedet.quant.statistics import gather_statistics
+from litedet.quant.statistics import PatchMoments, gather_statistics
 from litedet.runtime.preprocess import to_tensor
 
 
@@ -98,3 +100,27 @@ def test_tda4vm_is_symmetric_per_tensor_and_optionally_powers_of_two(relu):
 @given(st.integers(1, 70), st.integers(1, 60))
 def test_the_search_finds_the_fewest(needed, most):
     assert fewest(lambda count: count >= needed, most) == (needed if needed <= most else None)
+
+
+def test_calibration_memory_does_not_grow_with_the_images(relu):
+    network = relu[0]
+    tensor = to_tensor(frames(network.manifest, 1)[0][None], network.manifest.preprocess)
+
+    def peak(count):
+        tracemalloc.start()
+        gather_statistics(network, (tensor + index for index in range(count)))
+        most = tracemalloc.get_traced_memory()[1]
+        tracemalloc.stop()
+        return most
+
+    assert peak(48) < 1.1 * peak(12)
+
+
+def test_covariance_survives_values_far_from_zero(relu):
+    conv = next(node for node in relu[0].model.graph if node.name == "/head/cls_preds.0/Conv")
+    moments, random = PatchMoments(conv), np.random.default_rng(0)
+    for _ in range(20):
+        moments.update(random.normal(3000, 1, (16, 12, 16)).astype(np.float32), random.random((160, 2)))
+    moments.flush()
+    np.testing.assert_allclose(moments.covariance[0], np.eye(16), atol=0.2)
+    np.testing.assert_allclose(moments.mean, 3000, atol=0.2)

@@ -13,7 +13,7 @@ from conftest import ROOT
 from lively import assert_same
 from PIL import Image
 
-from litedet import Detector, LitedetError
+from litedet import Detections, Detector, LitedetError
 from litedet.cli import COMMANDS, demo_script
 from litedet.data.load import load_dataset
 from litedet.runtime.images import image_size, read_image, read_reduced
@@ -42,7 +42,8 @@ def test_paths_pil_images_and_arrays_agree(detector, tiny):
         detector(np.dstack([bgr, bgr[..., 0]])),
     ):
         assert_same(found, expected)
-    assert not np.array_equal(detector(rgb).scores, expected.scores)
+    red, mistaken = expected[expected.labels == 0], detector(rgb)
+    assert len(red) and Detections(red.boxes, red.scores, red.labels + 2).found_in(mistaken).all()  # taken for blue
 
 
 @pytest.mark.parametrize(

@@ -20,7 +20,7 @@ def require_file(path: Path, limit: int | None = None) -> None:
         status = path.stat()
     except (OSError, ValueError) as error:
         raise LitedetError(
-            f"{path}: {'no such file' if isinstance(error, FileNotFoundError) else first_line(error)}"
+            f"{path}: {first_line(error) if isinstance(error, PermissionError) else 'no such file'}"
         ) from error
     if not stat.S_ISREG(status.st_mode):
         raise LitedetError(f"{path}: not a file")
