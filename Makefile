@@ -14,6 +14,8 @@ export MODEL CKPT DATA CALIB TARGET OUT
 # `make bench BENCH=training` runs benchmarks/training.py.
 BENCH = latency
 
+PYTEST = OMP_NUM_THREADS=1 $(BIN)/pytest -n auto --maxprocesses 4 --dist worksteal
+
 .PHONY: setup demo export test test-slow lint bench
 
 setup: $(READY)
@@ -31,10 +33,10 @@ export: setup
 		$${CALIB:+--calib "$$CALIB"} $${OUT:+--output-dir "$$OUT"} --target "$$TARGET"
 
 test: setup
-	$(BIN)/pytest -n auto --maxprocesses 4 -m "not slow"
+	$(PYTEST) -m "not slow"
 
 test-slow: setup
-	$(BIN)/pytest -n auto --maxprocesses 4 -m slow
+	$(PYTEST) -m slow
 
 lint: setup
 	$(BIN)/ruff check .

@@ -13,6 +13,11 @@ settings.load_profile("quick")
 
 ROOT = Path(__file__).parent.parent
 
+# Workers that each spin threads on every core slow one another many times over, so each keeps to one core.
+if (worker := os.environ.get("PYTEST_XDIST_WORKER")) and hasattr(os, "sched_setaffinity"):
+    cores = sorted(os.sched_getaffinity(0))
+    os.sched_setaffinity(0, {cores[int(worker.removeprefix("gw")) % len(cores)]})
+
 
 @pytest.fixture(scope="session", autouse=True)
 def isolated(tmp_path_factory):

@@ -1,5 +1,6 @@
 """`litedet export`."""
 
+import gc
 import shlex
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Literal
@@ -58,8 +59,10 @@ def export(
     flags.refuse_other_tasks(dataset, task)
     size = parse_size(input_size) if input_size else None
 
-    from litedet.export.pipeline import ExportOptions, export_model
     from litedet.train.select import load_selected, select
+
+    gc.freeze()  # torch stays to the end, so no collection need walk it. onnxsim must not be frozen: it would complain
+    from litedet.export.pipeline import ExportOptions, export_model
 
     selection = select(name, exp_file, overrides, experiment_name=experiment_name, classes=classes)
     model = load_selected(selection, ckpt)

@@ -1,6 +1,5 @@
 """Turns what goes wrong in a command into one line and an exit status."""
 
-import atexit
 import gc
 import logging
 import os
@@ -28,7 +27,6 @@ class _Printer(logging.Handler):
 
 def run_guarded(command: Callable[[], object], *expected: type[Exception]) -> int:
     gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
-    atexit.register(gc.freeze)  # spares the last collection, of memory that is about to go anyway
     logger = logging.getLogger("litedet")
     logger.handlers, logger.propagate = [_Printer()], False
     logger.setLevel(logging.INFO)
