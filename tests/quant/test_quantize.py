@@ -11,7 +11,7 @@ from litedet import Detector
 from litedet.graph.edit import array_of, operand
 from litedet.graph.io import load_graph
 from litedet.models.checkpoint import load_checkpoint, save_checkpoint
-from litedet.quant.budget import BOX_ERROR_PER_POINT, SCORE_ERROR_PER_POINT
+from litedet.quant.budget import SCORE_ERROR_PER_POINT
 from litedet.quant.learned import Learned
 from litedet.runtime.images import read_image
 
@@ -71,12 +71,11 @@ def test_the_layer_that_does_the_damage_is_the_one_left_in_float(tiny, discs, tm
 
 @pytest.mark.slow
 def test_tda4vm_is_simulated_and_its_16_bit_list_goes_into_the_options(tiny, discs, tmp_path, cli):
-    arguments = ("--calib", discs, "--max-drop", 1, "--target", "tda4vm", "--output-name", tmp_path / "m.onnx")
+    arguments = ("--calib", discs, "--max-drop", 0.7, "--target", "tda4vm", "--output-name", tmp_path / "m.onnx")
     assert "Simulation of am68pa" in cli("export", "-c", tiny.checkpoint, *arguments)
     usual, powers = report_of(tmp_path / "m.onnx")["simulations"]
     assert "power-of-two" in powers["scheme"]
-    assert usual["mixed"]["score_error"] <= SCORE_ERROR_PER_POINT
-    assert usual["mixed"]["box_error"] <= BOX_ERROR_PER_POINT < usual["eight_bit"]["box_error"]
+    assert usual["mixed"]["score_error"] <= 0.7 * SCORE_ERROR_PER_POINT < usual["eight_bit"]["score_error"]
     config = (tmp_path / "m.am68pa" / "model" / "m_config.yaml").read_text()
     assert usual["sixteen_bit_layers"] and all(name in config for name in usual["sixteen_bit_layers"])
 
