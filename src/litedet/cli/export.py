@@ -2,6 +2,7 @@
 
 import gc
 import shlex
+import sys
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Literal
 
@@ -61,7 +62,8 @@ def export(
 
     from litedet.train.select import load_selected, select
 
-    gc.freeze()  # torch stays to the end, so no collection need walk it. onnxsim must not be frozen: it would complain
+    if "onnxsim" not in sys.modules:  # frozen, it would report leaks at exit
+        gc.freeze()  # torch stays to the end, so no collection need walk it
     from litedet.export.pipeline import ExportOptions, export_model
 
     selection = select(name, exp_file, overrides, experiment_name=experiment_name, classes=classes)
