@@ -249,6 +249,7 @@ def scaling(fast: Path, work: Path, goals: Goals) -> None:
     for index, (name, job) in enumerate(jobs(fast, TINY.with_suffix(".onnx")).items()):
         small, large = (run(*LITEDET, *job(work / str(k), work / f"out{index}x{k}", k)) for k in (1, 10))
         rows.append([name, f"{small[0]:.1f}", f"{large[0]:.1f}", round(small[1]), round(large[1])])
+        print(*rows[-1], sep=" | ", flush=True)
         goals.missed += large[0] > 10 * small[0]
     print_table(["Command: small input", "Seconds", "At 10x", "Peak MB", "At 10x"], rows)
 
