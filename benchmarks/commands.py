@@ -44,6 +44,7 @@ for name, boxes, classes in (("crowded", 30 * k, 3), ("classes", 30, 30 * k)):
     write_dataset(Dataset(tuple(f"c{n}" for n in range(classes)), {"train": samples}), "yolo", root / name)
 (root / "names.txt").write_text("nut\\nbolt\\nwasher")
 write_discs(root / "discs", 40 * k, 10 * k)
+(write_discs(root / "things", 40 * k, 10 * k) / "classes.txt").write_text("cup\\nbowl\\nfrisbee")
 (root / "large").mkdir()
 for path in paths[:20]:
     cv2.imwrite(str(root / "large" / path.name), cv2.resize(read_image(path), (3840, 2160) if k > 1 else (1216, 684)))
@@ -156,10 +157,10 @@ def jobs(fast: Path, tiny: Path) -> dict[str, Callable[[Path, Path, int], tuple[
             "-c",
             WEIGHTS / "yolox_nano.pth",
             "--data",
-            at / "set",
+            at / "things",
             *once,
             out,
-            "test_size",
+            "input_size",
             128,
         ),
         "pretrain: 16 images": lambda at, out, k: (
