@@ -1,6 +1,7 @@
 """Turns what goes wrong in a command into one line and an exit status."""
 
 import gc
+import io
 import logging
 import os
 import sys
@@ -33,6 +34,8 @@ def run_guarded(command: Callable[[], object], *expected: type[Exception]) -> in
     # OpenCV and FFmpeg would add their own lines to ours about a broken file.
     os.environ.setdefault("OPENCV_FFMPEG_LOGLEVEL", "-8")
     cv2.utils.logging.setLogLevel(cv2.utils.logging.LOG_LEVEL_SILENT)
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # a class name need not fit the terminal's encoding
     faults: tuple[type[Exception], ...] = (LitedetError, OSError, *expected)
     try:
         command()
