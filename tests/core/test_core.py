@@ -106,7 +106,7 @@ def test_a_failed_write_leaves_the_old_file_and_nothing_else(tmp_path, writer):
     write_text(path := tmp_path / "file", "old")
     with (
         pytest.raises(LitedetError, match="No space"),
-        atomic(path) if writer == "atomic" else staged(tmp_path) as place,
+        atomic(path) if writer == "atomic" else staged(tmp_path, "job") as place,
     ):
         (place if writer == "atomic" else place / "file").write_text("new")
         raise OSError(28, "No space left on device")

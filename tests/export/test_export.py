@@ -77,6 +77,16 @@ def test_upstreams_flags_do_their_jobs(export, tiny, tmp_path, arguments, inputs
     assert_same(Detector(tmp_path / "m.onnx")(photo), TorchDetector(model)(photo))
 
 
+def test_files_of_a_replaced_model_do_not_pass_for_the_new_ones(export, tmp_path):
+    export("--export-det", "--fast")
+    fast = (tmp_path / "m.fast.onnx").read_bytes()
+    export("--export-det")
+    assert (tmp_path / "m.fast.onnx").read_bytes() == fast  # the model is the same
+    assert "m.prototxt.stale" in export("--input-size", 96)[1]
+    assert not (tmp_path / "m.fast.onnx").exists() and not (tmp_path / "m.prototxt").exists()
+    assert (tmp_path / "m.fast.onnx.stale").read_bytes() == fast
+
+
 def test_tis_script_works_from_any_folder(tiny, tmp_path):
     subprocess.run(
         [sys.executable, ROOT / "export" / "export_onnx.py", "-c", tiny.checkpoint, "--export-det"],
@@ -204,6 +214,7 @@ def test_a_kill_or_a_full_disk_leaves_earlier_files_whole(export, tiny, tmp_path
     assert full.returncode == 1 and len(full.stderr.splitlines()) == 1
     assert (tmp_path / "m.onnx").read_bytes() == before
     export("--export-det")
+    assert not list(tmp_path.glob(".*"))
 
 
 @pytest.mark.slow

@@ -118,6 +118,8 @@ def test_one_broken_image_fails_the_run_but_not_the_others(tiny, photos, tmp_pat
     (photos / "0.jpg").write_bytes(tiny.photo.read_bytes()[:3000])
     assert "0.jpg" in refused("predict", "-m", tiny.onnx, "-i", photos, "-o", tmp_path / "out")
     assert sorted(path.name for path in (tmp_path / "out").rglob("*.*")) == ["a.b.JPG", "a.b.jpg"]
+    refused("predict", "-m", tiny.onnx, "-i", photos, "-o", tmp_path / "labels", "--save-labels", "yolo")
+    assert len(load_dataset(tmp_path / "labels" / "dataset").split()) == 2
 
 
 @pytest.mark.parametrize(

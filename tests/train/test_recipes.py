@@ -10,7 +10,7 @@ from litedet.models.checkpoint import save_checkpoint, untrained
 from litedet.models.table import MODELS
 from litedet.train.optimise import Schedule
 from litedet.train.recipe import Recipe, make_recipe
-from litedet.train.select import select, select_model
+from litedet.train.select import load_selected, select
 
 RECIPES = sorted((Path(__file__).parents[2] / "models").glob("yolox*.toml"))
 NANO = MODELS["yolox-nano-ti-lite"].manifest
@@ -167,21 +167,22 @@ def test_the_shipped_recipes_are_valid(path):
 def test_a_checkpoint_takes_another_size_and_names_but_not_another_class_count(tmp_path, tiny):
     path = tmp_path / "m.pth"
     save_checkpoint(path, untrained(select(None, tiny, ["num_classes", "2"]).manifest))
-    assert select_model(None, None, str(path)).manifest.input_size == (64, 96)
-    model = select_model(None, None, str(path), ["test_size", "96,64"], classes=written(tmp_path, "names", "a\nb\n"))
+    assert load_selected(select(None), str(path)).manifest.input_size == (64, 96)
+    names = written(tmp_path, "names", "a\nb\n")
+    model = load_selected(select(None, None, ["test_size", "96,64"], classes=names), str(path))
     assert (model.manifest.input_size, model.manifest.classes) == ((96, 64), ("a", "b"))
     with pytest.raises(LitedetError, match="have 2 classes, not the 3"):
-        select_model(None, None, str(path), ["num_classes", "3"])
+        load_selected(select(None, None, ["num_classes", "3"]), str(path))
 
 
 def test_published_weights_never_stand_in_for_a_trained_experiment(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     with pytest.raises(LitedetError, match="LITEDET_OFFLINE"):
-        select_model("yolox-s", None, None, experiment_name="mine")
+        load_selected(select("yolox-s", experiment_name="mine"), None)
     (tmp_path / "YOLOX_outputs" / "mine").mkdir(parents=True)
     (tmp_path / "YOLOX_outputs" / "mine" / "best_ckpt.pth").touch()
     with pytest.raises(LitedetError, match=r"-c YOLOX_outputs.mine.best_ckpt.pth or -c coco"):
-        select_model("yolox-s", None, None, experiment_name="mine")
+        load_selected(select("yolox-s", experiment_name="mine"), None)
 
 
 KEYS = st.sampled_from([*Recipe.__struct_fields__, "model", "test_size", "num_classes", "architecture", "width", "act"])

@@ -50,11 +50,12 @@ def test_a_converted_yolox_s_is_the_built_in_ti_lite_model():
 
 def test_conversion_keeps_the_shape_and_classes_and_reports_both_scores(tmp_path, megvii, blocks, cli, refused):
     save_checkpoint(tmp_path / "silu.pth", megvii)
-    printed = cli("to-lite", "-c", tmp_path / "silu.pth", "--data", blocks, "--output-dir", tmp_path, "--epochs", 1)
+    run = ("--output-dir", tmp_path, "--epochs", 1, "test_size", "96,128")
+    printed = cli("to-lite", "-c", tmp_path / "silu.pth", "--data", blocks, *run)
     assert "before and" in printed and json.loads((tmp_path / "to_lite.json").read_text()).keys() == {"before", "after"}
     manifest = load_checkpoint(tmp_path / "best_ckpt.pth").manifest
     assert manifest.architecture == megvii.manifest.architecture | {"stem": "conv", "spp": "cascade", "act": "relu"}
-    assert manifest.classes == megvii.manifest.classes
+    assert (manifest.classes, manifest.input_size) == (megvii.manifest.classes, (96, 128))
     # The data never labels green, so its labels would teach that green things are background.
     assert "iou" not in (tmp_path / "metrics.csv").read_text()
     assert "ti-lite model already" in refused(

@@ -159,6 +159,7 @@ def test_fine_tuning_with_upstreams_flags_leaves_frozen_stages_alone(monkeypatch
         ("--freeze", "untrained weights"),
         ("--fit-anchors", "no anchors"),
         ("--qat", "-c gives"),
+        ("--target am68a", "only --qat"),
         ("--epochs 0", "max_epoch"),
         ("-e 3", "needs --resume"),
         ("--num_machines 2", "--dist-url"),

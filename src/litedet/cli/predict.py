@@ -1,5 +1,6 @@
 """`litedet predict`."""
 
+from functools import partial
 from pathlib import Path
 from typing import Annotated, Literal
 
@@ -41,12 +42,8 @@ def predict(
     """Detect objects in images, videos or a camera."""
     size = parse_size(input_size) if input_size else None
     detector = Detector(model, threads, conf, iou=nms, classes=classes, provider=provider, input_size=size)
-    results: list[runtime.Prediction] = []
-    if save_labels:
-        from litedet.data.write import require_room
-
-        require_room(save_labels, output_dir / "dataset")
-    runtime.predict(
+    run = partial(
+        runtime.predict,
         detector,
         runtime.as_source(source),
         output_dir,
@@ -55,9 +52,10 @@ def predict(
         save_json=save_json,
         batch_size=batch_size,
         most_frames=frames,
-        on_image=results.append if save_labels else None,
     )
-    if save_labels:
-        from litedet.data.labelled import save_model_labels
+    if not save_labels:
+        return run()
+    from litedet.data.labelled import model_labels
 
-        save_model_labels(results, detector.classes, save_labels, output_dir / "dataset")
+    with model_labels(detector.classes, save_labels, output_dir / "dataset") as keep:
+        run(on_image=keep)

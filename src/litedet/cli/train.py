@@ -74,6 +74,7 @@ def train(
     flags.refuse_other_tasks(dataset, task)
     flags.refuse_flag("--od-weights", od_weights, "litedet does not train pose models")
     flags.refuse_flag(f"--logger {logger}", logger not in (None, "tensorboard"), "use tensorboard or metrics.csv")
+    flags.refuse_flag(f"--target {target}", target != "cpu" and not qat, "only --qat trains for a target")
     if cache and overrides[:1] in (("ram",), ("disk",)):  # Megvii's flag takes a word
         overrides = overrides[1:]
     settings = {

@@ -5,6 +5,7 @@ import os
 import shutil
 import stat
 import tempfile
+import zlib
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -48,19 +49,31 @@ def _identity(path: Path) -> tuple[int, int]:
 
 
 @contextmanager
-def staged(folder: Path) -> Iterator[Path]:
-    """Yield a scratch folder whose files move into `folder` only if the block succeeds."""
+def staged(folder: Path, job: str) -> Iterator[Path]:
+    """Yield a scratch folder whose files move into `folder` only if the block succeeds.
+
+    What a killed run of the same `job` left there is removed.
+    """
+    prefix = f".partial-{zlib.crc32(os.fsencode(job)):08x}-"
     with blame(folder, "cannot be written", OSError):
         folder.mkdir(parents=True, exist_ok=True)
-        stage = Path(tempfile.mkdtemp(prefix=".partial-", dir=folder))
+        for abandoned in folder.glob(f"{prefix}*"):
+            shutil.rmtree(abandoned, ignore_errors=True)
+        stage = Path(tempfile.mkdtemp(prefix=prefix, dir=folder))
         try:
             yield stage
-            for file in [path for path in stage.rglob("*") if path.is_file()]:
-                target = folder / file.relative_to(stage)
-                target.parent.mkdir(parents=True, exist_ok=True)
-                file.replace(target)
+            _move_into(stage, folder)
         finally:
             shutil.rmtree(stage, ignore_errors=True)
+
+
+def _move_into(source: Path, folder: Path) -> None:
+    """A new subfolder moves as a whole, so that a kill cannot leave half of it."""
+    for path in sorted(source.iterdir()):
+        if path.is_dir() and (folder / path.name).is_dir():
+            _move_into(path, folder / path.name)
+        else:
+            path.replace(folder / path.name)
 
 
 @contextmanager

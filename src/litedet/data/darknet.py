@@ -34,7 +34,7 @@ def write_darknet(
     require_absent(folder, [*texts, *_LISTS.values(), _IMAGES, "backup", "classes.txt", ARCHIVE])
     refuse_source(dataset, folder)
     dataset = replace(dataset, splits=dict(zip(_LISTS, _two_splits(dataset, seed), strict=True)))
-    with staged(folder) as stage:
+    with staged(folder, "dataset") as stage:
         for split, samples in copy_images(dataset, stage, _IMAGES, _copy_upright).splits.items():
             texts[_LISTS[split]] = "".join(f"{_IMAGES}/{sample.image.name}\n" for sample in samples)
             for sample in samples:

@@ -62,7 +62,7 @@ def write_dataset(dataset: Dataset, format: str, folder: Path) -> None:
         log.warning(f"images that were in no split, written as training images: {len(splits['other']):,}")
         splits["train"] = [*splits.get("train", ()), *splits.pop("other")]
         dataset = replace(dataset, splits=splits)
-    with staged(folder) as stage:
+    with staged(folder, "dataset") as stage:
         writer.write(copy_images(dataset, stage, writer.image_folder), stage)
         write_notes(dataset, stage, "classes.txt" in writer.entries)
     log_losses(dataset, format)

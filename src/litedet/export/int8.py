@@ -82,7 +82,7 @@ def quantize(
     )
     report = Report(source.manifest, output.parent)
     report.add_file("fp32", model)
-    with staged(output.parent) as stage:
+    with staged(output.parent, output.name) as stage:
         result = run_int8(source, job, stage / output.name, report)
         report.time_files([read_image(image) for image in result.calibration.held_out[:8]])
         write_report(report, stage / output.name)

@@ -1,6 +1,8 @@
 """From a model to its deployable files. Nothing is put in place until every check has passed."""
 
+import filecmp
 import logging
+import shutil
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import asdict, dataclass
 from pathlib import Path
@@ -76,12 +78,18 @@ def export_model(model: Model, output: Path, options: ExportOptions, inputs: tup
     data = load_dataset(options.data, train_ann=options.train_ann, val_ann=options.val_ann) if options.data else None
     job = Int8Job.of(options.calib, data, options.max_drop, target) if options.calib or data else None
     report = Report(manifest, output.parent)
-    with staged(output.parent) as stage:
+    with staged(output.parent, output.name) as stage:
         _write_files(Model(model.network.eval(), manifest, model.extras), stage / output.name, options, job, report)
-        stale = [path.name for path in siblings if path.exists() and not (stage / path.name).exists()]
-    if stale:
-        log.warning("%s: %s came from an earlier export and may not fit this one", output.parent, ", ".join(stale))
+        if output.exists() and not filecmp.cmp(output, stage / output.name, shallow=False):
+            _set_aside([path for path in siblings if path.exists() and not (stage / path.name).exists()])
     return report
+
+
+def _set_aside(paths: list[Path]) -> None:
+    """They describe the model that is being replaced, and under their own names would pass for the new one's."""
+    for path in paths:
+        kept = path.replace(path.with_name(f"{path.name}.stale"))
+        log.warning("%s: came from the earlier export, and is now %s", path, kept.name)
 
 
 def _exported_manifest(manifest: Manifest, options: ExportOptions, target: Target) -> Manifest:
@@ -173,4 +181,4 @@ def _write_bundle(
     frames = int8.calibration.fitting if int8 else []
     write_bundle(folder, model, path.with_suffix(".prototxt"), manifest, target, frames, wide, learned_ranges=clipped)
     if clipped:
-        model.unlink()
+        shutil.rmtree(model.parent)

@@ -105,6 +105,9 @@ def _weights(content: Mapping[str, Any], path: Path) -> dict[str, Tensor]:
     state = content.get("model", content)
     if not isinstance(state, Mapping) or not state or not all(isinstance(value, Tensor) for value in state.values()):
         raise LitedetError(f"{path}: holds no model weights")
+    for key, value in state.items():
+        if value.layout != torch.strided or value.is_meta or value.nbytes > value.untyped_storage().nbytes():
+            raise LitedetError(f"{path}: {key} stores fewer values than its shape claims")
     return {str(key).removeprefix("module."): value for key, value in state.items()}
 
 

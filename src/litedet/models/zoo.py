@@ -28,14 +28,16 @@ def model_zoo() -> list[ZooRow]:
 def count_cost(manifest: Manifest, size: Size | None = None) -> tuple[int, float]:
     """Parameters, and GFLOPs of the convolutions for one frame, a multiply-add counting as two."""
     with torch.device("meta"):
-        network, images = build_network(manifest).eval(), torch.empty(1, 3, *(size or manifest.input_size))
+        network = build_network(manifest).eval()
     operations: list[int] = []
     for conv in network.modules():
         if isinstance(conv, nn.Conv2d):
             conv.register_forward_hook(
-                lambda conv, _, output: operations.append(2 * output.numel() * conv.weight[0].numel())
+                lambda conv, _, output: operations.append(2 * output.shape[1:].numel() * conv.weight[0].numel())
             )
-    network(images)
+    # A batch of no images reads no weight, and is several times quicker than the meta device.
+    with torch.no_grad():
+        network.to_empty(device="cpu")(torch.empty(0, 3, *(size or manifest.input_size)))
     return sum(parameter.numel() for parameter in network.parameters()), sum(operations) / 1e9
 
 

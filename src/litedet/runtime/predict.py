@@ -27,6 +27,10 @@ log = logging.getLogger(__name__)
 RESULTS_FILE = "detections.jsonl"
 
 
+class SkippedImages(LitedetError):
+    """Some images could not be read. The results of all the others are saved."""
+
+
 class Prediction(NamedTuple):
     path: Path
     size: Size  # of the photo as it is stored; the boxes are in these pixels
@@ -93,9 +97,10 @@ def predict(
             raise faults[0]
     summary = ", ".join(f"{count} {name}" for name, count in counts.most_common(12)) + ", ..." * (len(counts) > 12)
     where = targets[source] if draw and source in targets else output_dir
-    log.info("Found %s in %d image(s); saved in %s", summary or "nothing", len(targets) - len(faults), where)
+    saved = f"; saved in {where}" if draw or save_txt or save_json else ""
+    log.info("Found %s in %d image(s)%s", summary or "nothing", len(targets) - len(faults), saved)
     if faults:
-        raise LitedetError(f"{faults[0]}; {len(faults)} of {len(targets)} images were skipped, and the rest are saved")
+        raise SkippedImages(f"{faults[0]}; {len(faults)} of {len(targets)} images were skipped, and the rest are saved")
 
 
 def _targets(source: Path, folder: Path, draw: bool, save_txt: bool) -> dict[Path, Path]:

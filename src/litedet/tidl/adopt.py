@@ -65,7 +65,7 @@ def adopt_model(
         if copy.exists():
             raise LitedetError(f"{model}: {cause}, so it needs a rewritten copy, and {copy} exists; pass -o NEW.onnx")
     refuse_overwrite([copy, prototxt], [model])
-    with staged(copy.parent) as stage:
+    with staged(copy.parent, copy.name) as stage:
         _write_pair(network, manifest, stage / copy.name)
     return copy, prototxt
 
@@ -100,7 +100,7 @@ def _write_folder(
             raise LitedetError(f"{model}: breaks {len(blocking)} rule(s) of {target.name}, first: {blocking[0]}")
         for finding in findings:
             log.warning("%s", finding)
-        with staged(folder) as stage:
+        with staged(folder, "bundle") as stage:
             write_bundle(stage, *pair, manifest, target, calibration)
             refuse_overwrite([folder / file.relative_to(stage) for file in stage.rglob("*")], [model, *calibration])
     return folder / MODEL_FOLDER / pair[0].name, folder / MODEL_FOLDER / pair[1].name

@@ -58,8 +58,8 @@ def train(
         raise LitedetError("--qat fine-tunes the trained model that -c gives, and cannot be resumed")
     if start_epoch is not None and (start_epoch < 1 or not resume):
         raise LitedetError("--start_epoch counts from 1 and needs --resume")
-    selection = select(name, exp_file, overrides, experiment_name=experiment_name, classes=classes)
-    given = {**selection.settings, **(settings or {})} | ({"data_dir": str(Path(data).absolute())} if data else {})
+    selection = select(name, exp_file, overrides, experiment_name=experiment_name, classes=classes, settings=settings)
+    given = dict(selection.settings) | ({"data_dir": str(Path(data).absolute())} if data else {})
     if output_dir:
         given |= {"output_dir": str(output_dir), "exp_name": experiment_name or ""}
     elif "exp_name" not in given and ckpt and Path(ckpt).is_file():

@@ -59,11 +59,13 @@ def select(
     *,
     experiment_name: str | None = None,
     classes: Path | None = None,
+    settings: Settings | None = None,
 ) -> Selection:
-    """A file wins over a name, unless it names no model itself, and overrides win over both."""
+    """A file wins over a name, unless it names no model itself, overrides win over both, and `settings` over all."""
     names = read_classes(classes) if classes else None
     is_cfg = exp_file is not None and exp_file.suffix.lower() == ".cfg"
-    layers: list[tuple[Path | str, dict[str, Any]]] = [("the command line", parse_overrides(overrides))]
+    given = parse_overrides(overrides) | dict(settings or {})
+    layers: list[tuple[Path | str, dict[str, Any]]] = [("the command line", given)]
     if exp_file and not is_cfg:
         layers.insert(0, (exp_file, read_settings(exp_file)))
     for _, layer in layers:
@@ -74,18 +76,18 @@ def select(
         base = find_model(name).manifest if name else None
 
     wanted = ModelSettings()
-    settings: dict[str, Any] = {}
+    chosen: dict[str, Any] = {}
     for source, layer in layers:
         wanted = _take_model_settings(layer, wanted, base, source)
         recipe = to_recipe(layer, source, [*ModelSettings.__struct_fields__, *(base.architecture if base else ())])
-        settings |= {key: getattr(recipe, key) for key in layer}
-    if run_name := experiment_name or settings.get("exp_name") or (exp_file.stem if exp_file else base and base.model):
-        settings["exp_name"] = run_name
+        chosen |= {key: getattr(recipe, key) for key in layer}
+    if run_name := experiment_name or chosen.get("exp_name") or (exp_file.stem if exp_file else base and base.model):
+        chosen["exp_name"] = run_name
     if names and wanted.num_classes not in (None, len(names)):
         raise LitedetError(f"{classes}: lists {len(names)} class names, but num_classes is {wanted.num_classes}")
-    size = wanted.test_size or settings.get("input_size")
+    size = wanted.test_size or chosen.get("input_size")
     manifest = base and _revised(base, wanted, names, size, exp_file.stem if exp_file else f"{base.model}-custom")
-    return Selection(manifest, settings, size, wanted.num_classes, names, wanted.resize)
+    return Selection(manifest, chosen, size, wanted.num_classes, names, wanted.resize)
 
 
 def _take_model_settings(
@@ -119,21 +121,6 @@ def _revised(
         manifest = manifest.replace(input_size=size) if manifest.fixed_size else manifest.resized(size)
     with blame(manifest.model, "its architecture is not valid", msgspec.ValidationError):
         return base if manifest == base else family_of(base).revise(manifest)
-
-
-def select_model(
-    name: str | None,
-    exp_file: Path | None,
-    ckpt: str | None,
-    overrides: Sequence[str] = (),
-    *,
-    experiment_name: str | None = None,
-    classes: Path | None = None,
-    strict: bool = True,
-) -> Model:
-    """The model to evaluate or export."""
-    selection = select(name, exp_file, overrides, experiment_name=experiment_name, classes=classes)
-    return load_selected(selection, ckpt, strict=strict)
 
 
 def load_selected(selection: Selection, ckpt: str | None, *, strict: bool = True) -> Model:

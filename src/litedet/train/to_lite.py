@@ -15,6 +15,7 @@ from litedet.train.loop import fit, validate
 from litedet.train.optimise import normalise_kernels
 from litedet.train.recipe import Settings, make_recipe, run_name
 from litedet.train.run import open_dataset
+from litedet.train.select import select
 from litedet.train.start import in_model_classes
 
 log = logging.getLogger(__name__)
@@ -42,13 +43,13 @@ def to_lite(
     overwrite: bool = False,
 ) -> Conversion:
     """Replaces the stem and SPP exactly, then fades the activation to ReLU while the original teaches."""
-    source = load_checkpoint(ckpt)
+    selection = select(None, settings=settings)
+    source = selection.applied(load_checkpoint(ckpt))
     exact = restructured(source)
-    if (
-        act := Architecture.of(source.manifest).act
-    ) == "relu" and exact.manifest.architecture == source.manifest.architecture:
+    act = Architecture.of(source.manifest).act
+    if act == "relu" and exact.manifest.architecture == source.manifest.architecture:
         raise LitedetError(f"{ckpt}: is a ti-lite model already")
-    given = {**RECIPE, "exp_name": f"{run_name(source.manifest)}-to-lite", **(settings or {}), "data_dir": str(data)}
+    given = {**RECIPE, "exp_name": f"{run_name(source.manifest)}-to-lite", **selection.settings, "data_dir": str(data)}
     given |= {"output_dir": str(output_dir), "exp_name": ""} if output_dir else {}
     recipe = make_recipe(exact.manifest, given, fine_tuning=True)
     if recipe.freeze:

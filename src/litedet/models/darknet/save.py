@@ -52,7 +52,7 @@ def write_companions(checkpoint: Path, network: nn.Module, manifest: Manifest) -
     if not takes_darknet_pixels(manifest):
         log.info("No .weights file: these features take normalised pixels, which a Darknet cfg cannot state.")
         return
-    with staged(checkpoint.parent) as stage:
+    with staged(checkpoint.parent, checkpoint.name) as stage:
         base = stage / checkpoint.name
         write_weights(base.with_suffix(".weights"), network, manifest)
         base.with_suffix(".cfg").write_text(cfg_text(manifest), encoding="utf-8")

@@ -16,8 +16,8 @@ PRIOR_LOGIT = math.log(0.01 / 0.99)  # untrained scores start at 1%
 class Architecture(Record, frozen=True):
     """What `Manifest.architecture` holds for this family."""
 
-    depth: Annotated[float, msgspec.Meta(gt=0, le=4)] = 1.0
-    width: Annotated[float, msgspec.Meta(ge=1 / 16, le=4)] = 1.0
+    depth: Annotated[float, msgspec.Meta(gt=0, le=3)] = 1.0
+    width: Annotated[float, msgspec.Meta(ge=1 / 16, le=2)] = 1.0  # the largest still fits an ONNX file's 2 GiB
     act: Literal["relu", "silu", "lrelu"] = "silu"
     stem: Literal["focus", "conv"] = "focus"
     spp: Literal["parallel", "cascade"] = "parallel"
