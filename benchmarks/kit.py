@@ -7,7 +7,8 @@ from pathlib import Path
 
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"  # also for the bare imports that commands are compared with
 
-SHARED = Path(os.environ.get("LITEDET_TEST_DATA", Path(__file__).parents[2] / "shared"))
+ROOT = Path(__file__).resolve().parents[1]
+SHARED = Path(os.environ.get("LITEDET_TEST_DATA", ROOT.parent / "shared"))
 WORK = Path("runs/bench")  # trained and exported models stay here for the next run; delete it after a change
 WEIGHTS, DATA = SHARED / "weights", SHARED / "data"
 COCO, COCO128, BCCD = DATA / "coco", DATA / "coco128" / "images", DATA / "bccd"

@@ -37,6 +37,7 @@ TRIMMED, OPEN, EXACT = "OpenVINO + NNCF, trimmed frames", "fast, gate fires ever
 BOUND = "fast, with no towers and no NMS"
 HEADLINE = (FP32, "quantize_static defaults", "OpenVINO FP32", PEER, INT8, FAST)
 USUAL = Thresholds()
+FRAMES_A_TURN = 8  # few, as a virtual machine's speed can change from one second to the next
 
 
 def race(
@@ -49,8 +50,9 @@ def race(
         run(photo)
         return time.perf_counter() - start
 
+    frames = passes * len(photos)
     timed = {name: partial(seconds, run) for name, run in contenders.items()}
-    laps = interleave(timed, photos, passes * len(photos), rounds=12)
+    laps = interleave(timed, photos, frames, rounds=frames // FRAMES_A_TURN)
     return {name: 1000 * float(np.median(np.reshape(own, (passes, -1)), axis=0).mean()) for name, own in laps.items()}
 
 

@@ -64,7 +64,8 @@ def on_openvino(model: ov.Model | Path, threads: int) -> Run:
     """Compiled anew for each frame size, which is quicker than one model with dynamic sizes."""
     core = ov.Core()
     source = ov.convert_model(model) if isinstance(model, Path) else model
-    settings = {"INFERENCE_NUM_THREADS": threads, "PERFORMANCE_HINT": "LATENCY"}
+    # Where the CPU has bfloat16, OpenVINO would use it in place of FP32. Its INT8 runs as fast either way.
+    settings = {"INFERENCE_NUM_THREADS": threads, "PERFORMANCE_HINT": "LATENCY", "INFERENCE_PRECISION_HINT": "f32"}
 
     @cache
     def request(shape: Size) -> ov.InferRequest:

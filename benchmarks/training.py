@@ -6,7 +6,6 @@ Both recipes run in litedet's trainer, since TI's own needs CUDA to validate. Th
 loader and our batched loss. Times are training alone, without validation, on both sides.
 """
 
-import os
 import statistics
 import tempfile
 import time
@@ -15,6 +14,7 @@ from typing import Any, Literal
 
 import cyclopts
 import torch
+from kit import BCCD, NANO
 
 from litedet.core.files import write_json
 from litedet.data.dataset import Dataset
@@ -26,7 +26,6 @@ from litedet.train.recipe import Recipe, make_recipe
 from litedet.train.run import open_dataset
 from litedet.train.start import with_classes
 
-SHARED = Path(os.environ.get("LITEDET_TEST_DATA", Path(__file__).parents[2] / "shared"))
 # What edgeai-yolox does for nano-ti-lite, with its 300 epochs cut to 20 and its phases in step.
 TI_SETTINGS = {
     "batch_size": 8,
@@ -104,8 +103,8 @@ def step_cost(model: Model, dataset: Dataset, batch_size: int, steps: int) -> di
 
 def main(
     *parts: Literal["race", "step"],
-    data: Path = SHARED / "data" / "bccd",
-    ckpt: Path = SHARED / "weights" / "yolox_nano_ti_lite.pth",
+    data: Path = BCCD,
+    ckpt: Path = NANO,
     target: float = 56.3,
     whole: bool = False,
     ti_epochs: int = 20,

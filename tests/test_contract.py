@@ -8,11 +8,13 @@ import torch
 from litedet import Detector
 from litedet.core.manifest import Manifest, Thresholds
 from litedet.export.pipeline import ExportOptions, export_model
+from litedet.graph.network import load_network
 from litedet.models.checkpoint import untrained
 from litedet.models.detector import TorchDetector
 from litedet.models.family import Targets
 from litedet.models.fuse import fused
 from litedet.models.table import MODELS, build_network, family_of
+from litedet.quant.compare import answers
 from litedet.runtime.images import write_image
 from litedet.runtime.preprocess import to_tensor
 from litedet.tidl.prototxt import why_no_prototxt
@@ -138,9 +140,12 @@ def test_the_onnx_file_finds_what_pytorch_finds(model, exported):
 def test_int8_runs_in_integers_and_stays_close(model, exported):
     folder, report = exported
     assert not report.int8["float_convolutions"]
-    photo = frames(model.manifest, 1)[0]
-    exact, rounded = (Detector(folder / name, threads=1)(photo) for name in ("m.onnx", "m.int8.onnx"))
-    assert rounded.scores[0] == pytest.approx(exact.scores[0], rel=0.25)
+    # Every cell counts: the one best score of an untrained network moves by a third with the CPU's float rounding.
+    networks = (load_network(folder / name).model for name in ("m.onnx", "m.int8.onnx"))
+    exact, rounded = (np.stack([*answers(one, model.manifest, frames(model.manifest, 8))])[..., 4] for one in networks)
+    assert np.median(np.abs(rounded / exact - 1)) < 0.15
+    # The error is also small beside what the image changes, where that is more than a step or two.
+    assert np.std(rounded - exact) < 0.6 * np.std(exact - exact.mean(axis=0)) + 0.02 * exact.mean()
 
 
 @pytest.mark.parametrize("name", ["m.onnx", "m.int8.onnx"])

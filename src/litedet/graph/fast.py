@@ -10,7 +10,7 @@ from litedet.core.manifest import Head, Manifest
 from litedet.graph.edit import Builder, array_of, declare, forget_shapes, operand, set_outputs, sole_reader, substitute
 from litedet.graph.gate import Gate
 from litedet.graph.integer import fold_quantizers
-from litedet.graph.kernels import pack_pixels, upsample_by_copying
+from litedet.graph.kernels import join_by_rows, pack_pixels, upsample_by_copying
 from litedet.graph.network import Network, with_batch
 from litedet.graph.tail import Tail
 from litedet.graph.towers import Cells, PaddedGrid, Towers
@@ -63,6 +63,7 @@ def fast_graph(network: Network, manifest: Manifest, gates: Mapping[int, Gate], 
     if steps.kernels:
         upsample_by_copying(model)
         pack_pixels(model, manifest.side_multiple)
+        join_by_rows(model)
     _take_frames(model, manifest, steps.trim)
     return model
 

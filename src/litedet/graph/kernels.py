@@ -13,6 +13,7 @@ from litedet.graph.io import to_bytes
 from litedet.runtime.session import open_session
 
 _WIDEST_KERNEL = 64  # output channels that one pass of the widest kernel (AVX-512) computes
+_FINE_STRIDE = 8  # coarser maps have so many channels that Concat copies them well
 _TIMED_RUNS = 12
 _WORTHWHILE = 0.92  # a rewrite must bring a layer's time under this share
 
@@ -130,3 +131,32 @@ def upsample_by_copying(model: ir.Model) -> None:
             doubled = add("Reshape", add("Concat", rows, rows, axis=2), [0, -1, 0, channels])
             substitute(node.outputs[0], add.channels_first(doubled))
     tidy(model)
+
+
+def join_by_rows(model: ir.Model) -> None:
+    """Concat copies a few bytes at a time. Where only 1x1 convolutions read it, whole rows can take turns instead."""
+    add, frame_width = Builder(model.graph, "joined"), static_shape(model.graph.inputs[0])[3]
+    for node in list(model.graph):
+        readers = node.outputs[0].consumers()
+        if node.op_type != "Concat" or not node.outputs[0].shape or not readers or not all(map(_is_pointwise, readers)):
+            continue
+        parts = [operand(node, index) for index in range(len(node.inputs))]
+        (_, channels, height, width), *others = {static_shape(part) for part in parts}
+        whole = (1, len(parts) * channels, height, width)
+        if others or static_shape(node.outputs[0]) != whole or channels % 4 or width * _FINE_STRIDE < frame_width:
+            continue
+        rows = add("Concat", *(add("Reshape", add.channels_last(part), [-1, 1, 0, 0]) for part in parts), axis=1)
+        joined, column = add.channels_first(add("Reshape", rows, [1, -1, 0, 0])), [len(parts), 1]
+        for conv in readers:
+            weight = integer.weight_of(conv).reshape(-1, len(parts), channels, 1).transpose(0, 2, 1, 3).copy()
+            operands = (joined, *conv.inputs[1 : integer.WEIGHT], weight)
+            substitute(conv.outputs[0], add.like(conv, *operands, kernel_shape=column, strides=column))
+    tidy(model)
+
+
+def _is_pointwise(node: ir.Node) -> bool:
+    return (
+        node.op_type == "QLinearConv"
+        and integer.weight_of(node).shape[1:] == (static_shape(operand(node))[1], 1, 1)
+        and static_shape(node.outputs[0])[2:] == static_shape(operand(node))[2:]
+    )
