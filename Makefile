@@ -23,6 +23,7 @@ setup: $(READY)
 $(READY): pyproject.toml constraints.txt
 	$(PYTHON) -m venv .venv
 	$(BIN)/python -m pip install --quiet --constraint constraints.txt --editable '.[full,dev,backbones,tensorboard]'
+	$(BIN)/python -m compileall -q src
 	touch $@
 
 demo: setup

@@ -211,7 +211,7 @@ def test_a_kill_or_a_full_disk_leaves_earlier_files_whole(export, tiny, tmp_path
     full = subprocess.run(
         command, capture_output=True, preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_FSIZE, (99_000,) * 2)
     )
-    assert full.returncode == 1 and len(full.stderr.splitlines()) == 1
+    assert full.returncode == 1 and len(full.stderr.splitlines()) == 1 and b".partial" not in full.stderr
     assert (tmp_path / "m.onnx").read_bytes() == before
     export("--export-det")
     assert not list(tmp_path.glob(".*"))

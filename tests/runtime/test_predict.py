@@ -16,7 +16,8 @@ from PIL import Image
 from litedet import Detections, Detector, LitedetError
 from litedet.cli import COMMANDS, demo_script
 from litedet.data.load import load_dataset
-from litedet.runtime.images import image_size, read_image, read_reduced
+from litedet.runtime.images import find_images, image_size, read_image, read_reduced
+from litedet.runtime.predict import predict
 
 
 @pytest.fixture(scope="module")
@@ -66,6 +67,17 @@ def test_threads_share_one_detector(detector, tiny):
             assert_same(found, detector(view))
 
 
+@pytest.mark.parametrize("threads", [1, 3, 10])
+def test_many_images_keep_their_order_and_their_own_boxes(tiny, discs, tmp_path, threads):
+    detector, results = Detector(tiny.onnx, threads, conf=0.05), []
+    predict(detector, discs / "images", tmp_path, draw=False, on_image=results.append)
+    assert [result.path for result in results] == find_images(discs / "images")
+    assert detector.crew(len(results)).workers == {1: 2, 3: 3, 10: 8}[threads]
+    for result in results:
+        assert_same(result.found, detector(result.path))
+    assert min(result.found.scores.min() for result in results) < 0.25
+
+
 @pytest.mark.parametrize("suffix", [".jpg", ".png", ".tif", ".webp"])
 def test_exif_rotation_is_the_same_in_the_header_and_the_pixels(tmp_path, suffix):
     exif = Image.Exif()
@@ -83,6 +95,7 @@ def test_a_large_jpeg_decodes_small_and_its_boxes_stay_in_its_own_pixels(tiny, t
     assert np.abs(rows[:, 2:] - best).max(axis=1).min() < 16
 
 
+@pytest.mark.filterwarnings("ignore::PIL.Image.DecompressionBombWarning")
 def test_an_image_that_claims_a_huge_size_is_refused_unread(tmp_path):
     Image.new("L", (1, 1)).save(path := tmp_path / "a.png")
     content = bytearray(path.read_bytes())

@@ -5,6 +5,7 @@ import io
 import logging
 import os
 import sys
+import warnings
 from collections.abc import Callable
 
 import cv2
@@ -31,7 +32,8 @@ def run_guarded(command: Callable[[], object], *expected: type[Exception]) -> in
     logger = logging.getLogger("litedet")
     logger.handlers, logger.propagate = [_Printer()], False
     logger.setLevel(logging.INFO)
-    # OpenCV and FFmpeg would add their own lines to ours about a broken file.
+    # Pillow, OpenCV and FFmpeg would add their own lines to ours about a broken file.
+    warnings.filterwarnings("ignore", module="PIL")
     os.environ.setdefault("OPENCV_FFMPEG_LOGLEVEL", "-8")
     cv2.utils.logging.setLogLevel(cv2.utils.logging.LOG_LEVEL_SILENT)
     if isinstance(sys.stdout, io.TextIOWrapper):

@@ -63,6 +63,9 @@ def staged(folder: Path, job: str) -> Iterator[Path]:
         try:
             yield stage
             _move_into(stage, folder)
+        except LitedetError as error:  # the user knows the files by their final names
+            error.args = (str(error).replace(f"{stage.name}{os.sep}", ""),)
+            raise
         finally:
             shutil.rmtree(stage, ignore_errors=True)
 

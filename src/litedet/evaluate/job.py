@@ -17,7 +17,7 @@ from litedet.data.preview import draw_samples
 from litedet.data.problems import log_problems
 from litedet.data.splits import split_of
 from litedet.evaluate.evaluation import Evaluation
-from litedet.evaluate.run import BatchDetector, evaluate_batches, image_batches, label_map
+from litedet.evaluate.run import BatchDetector, evaluate_split, image_batches, label_map
 from litedet.runtime.detector import Detector
 
 log = logging.getLogger(__name__)
@@ -81,7 +81,7 @@ def onnx_detector(
 
 def evaluate_dataset(detector: BatchDetector, dataset: Dataset, batch_size: int = 1, workers: int = 1) -> Evaluation:
     """Evaluate on the dataset's validation split, and say which classes could not take part."""
-    result = evaluate_batches(detector.batch, detector.classes, dataset.split(), dataset.classes, batch_size, workers)
+    result = evaluate_split(detector, dataset, batch_size, workers)
     known = {dataset.classes[label] for label in label_map(detector.classes, dataset.classes) if label >= 0}
     if unknown := [name for name in result.by_class if name not in known]:
         log.warning(f"classes that the model lacks, which count as AP 0: {_listed(unknown)}")

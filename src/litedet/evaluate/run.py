@@ -11,8 +11,9 @@ from litedet.core.console import track
 from litedet.core.detections import Detections
 from litedet.core.errors import LitedetError
 from litedet.core.manifest import Manifest
-from litedet.data.dataset import Sample
+from litedet.data.dataset import Dataset, Sample
 from litedet.evaluate.evaluation import Evaluation
+from litedet.runtime.detector import Detector
 from litedet.runtime.images import prefetch, read_image
 
 
@@ -33,6 +34,13 @@ def evaluate_detector(
     return evaluate_batches(lambda images: [detect(images[0])], model_classes, samples, data_classes)
 
 
+def evaluate_split(detector: BatchDetector, dataset: Dataset, batch_size: int = 1, workers: int = 1) -> Evaluation:
+    """The same on a dataset's validation split, as quickly as this detector can."""
+    samples = dataset.split()
+    detect, at_once = detector.crew(len(samples)) if isinstance(detector, Detector) else (detector.batch, 1)
+    return evaluate_batches(detect, detector.classes, samples, dataset.classes, batch_size, workers, at_once)
+
+
 def evaluate_batches(
     detect: Callable[[Sequence[np.ndarray]], list[Detections]],
     model_classes: tuple[str, ...],
@@ -40,11 +48,14 @@ def evaluate_batches(
     data_classes: tuple[str, ...],
     batch_size: int = 1,
     workers: int = 1,
+    at_once: int = 1,
 ) -> Evaluation:
+    """`workers` threads read the images, and `at_once` threads call `detect`."""
     to_data = label_map(model_classes, data_classes)
     samples, results = list(samples), []
-    for images in image_batches(samples, batch_size, workers):
-        for found in detect(images):
+    batches = image_batches(samples, batch_size, workers)
+    for batch in prefetch(detect, batches, at_once) if at_once > 1 else map(detect, batches):
+        for found in batch:
             if found.labels.max(initial=0) >= len(to_data):
                 raise LitedetError(f"the model found class {found.labels.max()}, but has {len(to_data)} class names")
             labels = to_data[found.labels]

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 import onnx_ir as ir
+from onnx_ir.passes.common import DeduplicateInitializersPass
 
 from litedet.core.manifest import Head, Manifest
 from litedet.graph.edit import Builder, array_of, declare, forget_shapes, operand, set_outputs, sole_reader, substitute
@@ -34,6 +35,7 @@ def integer_network(network: Network) -> Network:
     """A copy in the form that `costly_levels` and `fast_graph` work on."""
     model = with_batch(network.model, 1, network.manifest)
     fold_quantizers(model)
+    DeduplicateInitializersPass()(model)  # the file opens sooner
     return Network(model, network.manifest)
 
 

@@ -8,7 +8,7 @@ from litedet.core.errors import LitedetError
 from litedet.core.manifest import EVAL_THRESHOLDS
 from litedet.data.dataset import Dataset
 from litedet.evaluate.evaluation import Evaluation
-from litedet.evaluate.run import evaluate_detector
+from litedet.evaluate.run import evaluate_split
 from litedet.graph.network import load_network
 from litedet.quant.compare import Difference, Reference
 from litedet.runtime.detector import Detector
@@ -29,7 +29,7 @@ class Verdict:
 def measure_ap(model: Path, data: Dataset, classes: Path | None = None) -> Evaluation:
     low = EVAL_THRESHOLDS
     detector = Detector(model, conf=low.conf, iou=low.iou, keep=low.keep, classes=classes)
-    return evaluate_detector(detector, detector.classes, data.split(), data.classes)
+    return evaluate_split(detector, data)
 
 
 def check_max_drop(max_drop: float) -> None:

@@ -1,9 +1,12 @@
 """An ONNX detector behind one call."""
 
-from collections.abc import Sequence
+import copy
+import threading
+from collections.abc import Callable, Sequence
+from functools import partial
 from os import PathLike
 from pathlib import Path
-from typing import Literal
+from typing import Literal, NamedTuple
 
 import cv2
 import numpy as np
@@ -16,10 +19,20 @@ from litedet.runtime.decode import select_detections
 from litedet.runtime.describe import INPUT_TYPES, describe, takes_frames
 from litedet.runtime.images import read_image
 from litedet.runtime.preprocess import Zoom, fit_frame, to_photo, to_tensor
-from litedet.runtime.session import open_session
+from litedet.runtime.session import CPU_PROVIDER, open_session, usable_cores
 
 Picture = np.ndarray | Image.Image | str | PathLike[str]
 Color = Literal["bgr", "rgb"]
+
+_IMAGES_FOR_A_CREW = 24  # fewer do not repay a second session
+_LARGEST_CREW = 8  # more would wait for Python's lock
+
+
+class Crew(NamedTuple):
+    """`batch` is meant to be called from this many threads at once."""
+
+    batch: Callable[[Sequence[Picture]], list[Detections]]
+    workers: int
 
 
 class Detector:
@@ -53,7 +66,9 @@ class Detector:
         constants = _looser_constants(self.manifest.thresholds, self.thresholds)
         if constants and options is not None:
             raise LitedetError(f"{model}: its thresholds are compiled in; export again with --conf and --nms")
-        if constants and self._nms_inside and self.manifest.heads:
+        self._threads = threads or usable_cores()
+        self._constants = constants if self._nms_inside and self.manifest.heads else {}
+        if self._constants:
             self.session = open_session(self.path, threads, provider, constants=constants)
         self.provider: str = self.session.get_providers()[0]
         source = self.session.get_inputs()[0]
@@ -77,6 +92,14 @@ class Detector:
             tensor, zooms = self.prepare(photos)
             found += self.finish(self.infer(tensor), zooms, [photo.shape[:2] for photo in photos])
         return found
+
+    def crew(self, images: int) -> "Crew":
+        """The quickest way through this many images. Cores do more with an image each than by sharing every one."""
+        if self.provider != CPU_PROVIDER or self._threads == 1 or images < _IMAGES_FOR_A_CREW:
+            return Crew(partial(_in_turn, threading.Lock(), self.batch), 2)  # one decodes while the other detects
+        twin, workers = copy.copy(self), min(self._threads, _LARGEST_CREW)
+        twin.session = open_session(self.path, self._threads - workers + 1, constants=self._constants)
+        return Crew(twin.batch, workers)
 
     def prepare(self, photos: Sequence[np.ndarray]) -> tuple[np.ndarray, list[Zoom]]:
         """The first stage: one batch of BGR photos as the input tensor."""
@@ -109,6 +132,13 @@ class Detector:
         # Batched graphs and TI's devices pad with class -1, and the devices do not sort.
         rows = rows[(rows[:, 4] >= self.thresholds.conf) & (rows[:, 5] >= 0)]
         return rows[np.argsort(-rows[:, 4], kind="stable")[: self.thresholds.keep]]
+
+
+def _in_turn(
+    lock: threading.Lock, batch: Callable[[Sequence[Picture]], list[Detections]], images: Sequence[Picture]
+) -> list[Detections]:
+    with lock:
+        return batch(images)
 
 
 def _looser_constants(built_in: Thresholds, wanted: Thresholds) -> dict[str, np.ndarray]:

@@ -1,7 +1,6 @@
 """Finding, reading and writing image files. Training, calibration and prediction all read through here."""
 
 import os
-import warnings
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
@@ -47,11 +46,7 @@ def image_size(path: Path) -> Size:
     """Height and width after EXIF rotation, from the header alone."""
     require_file(path)
     errors = (OSError, ValueError, SyntaxError, Image.DecompressionBombError)
-    with (
-        blame(path, "not a readable image", *errors),
-        warnings.catch_warnings(action="ignore"),
-        Image.open(path) as image,
-    ):
+    with blame(path, "not a readable image", *errors), Image.open(path) as image:
         width, height = image.size
         if width * height > MAX_PIXELS:
             raise LitedetError(f"{path}: {width}x{height} is over the limit of {MAX_PIXELS:,} pixels")

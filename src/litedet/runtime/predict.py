@@ -72,21 +72,31 @@ def predict(
         return
     targets = _targets(source, output_dir, draw, save_txt)
 
+    crew, needed = detector.crew(len(targets)), None if draw else detector.manifest.input_size
+    faults: dict[Path, LitedetError] = {}
+
+    def work(paths: Sequence[Path]) -> list[Prediction]:
+        photos = list(_readable(paths, needed, faults))
+        return list(map(save, photos, crew.batch([photo.pixels for photo in photos])))
+
     def save(photo: _Photo, found: Detections) -> Prediction:
         if draw:
             write_image(targets[photo.path], draw_detections(photo.pixels, found, detector.classes))
+        zoom = np.divide(photo.size, photo.pixels.shape[:2], dtype=np.float32)[[1, 0, 1, 0]]
+        found = Detections(found.boxes * zoom, found.scores, found.labels)
         if save_txt:
             write_text(targets[photo.path].with_suffix(".txt"), as_lines(found))
         return Prediction(photo.path, photo.size, found)
 
     counts: Counter[str] = Counter()
-    faults: list[LitedetError] = []
-    detected = _detect(detector, list(targets), batch_size, None if draw else detector.manifest.input_size, faults)
+    paths = list(targets)
+    batches = (paths[start : start + batch_size] for start in range(0, len(paths), batch_size))
+    results = itertools.chain.from_iterable(prefetch(work, batches, crew.workers))
     with ExitStack() as stack:
         lines = (
             stack.enter_context(stack.enter_context(atomic(output_dir / RESULTS_FILE)).open("w")) if save_json else None
         )
-        for result in track(prefetch(lambda pair: save(*pair), detected), "Detecting", len(targets)):
+        for result in track(results, "Detecting", len(targets)):
             counts.update(class_name(detector.classes, label) for label in result.found.labels.tolist())
             if lines:
                 name, (height, width) = targets[result.path].relative_to(output_dir).as_posix(), result.size
@@ -94,13 +104,14 @@ def predict(
             if on_image:
                 on_image(result)
         if len(faults) == len(targets):
-            raise faults[0]
+            raise faults[paths[0]]
     summary = ", ".join(f"{count} {name}" for name, count in counts.most_common(12)) + ", ..." * (len(counts) > 12)
     where = targets[source] if draw and source in targets else output_dir
     saved = f"; saved in {where}" if draw or save_txt or save_json else ""
     log.info("Found %s in %d image(s)%s", summary or "nothing", len(targets) - len(faults), saved)
     if faults:
-        raise SkippedImages(f"{faults[0]}; {len(faults)} of {len(targets)} images were skipped, and the rest are saved")
+        first = faults[min(faults)]
+        raise SkippedImages(f"{first}; {len(faults)} of {len(targets)} images were skipped, and the rest are saved")
 
 
 def _targets(source: Path, folder: Path, draw: bool, save_txt: bool) -> dict[Path, Path]:
@@ -123,20 +134,10 @@ def _targets(source: Path, folder: Path, draw: bool, save_txt: bool) -> dict[Pat
     return targets
 
 
-def _detect(
-    detector: Detector, paths: Sequence[Path], batch_size: int, needed: Size | None, faults: list[LitedetError]
-) -> Iterator[tuple[_Photo, Detections]]:
-    """Decoding runs ahead on its own thread. An unreadable image goes into `faults`."""
-
-    def read(path: Path) -> _Photo | None:
+def _readable(paths: Sequence[Path], needed: Size | None, faults: dict[Path, LitedetError]) -> Iterator[_Photo]:
+    """The others go into `faults`."""
+    for path in paths:
         try:
-            return _Photo(path, *read_reduced(path, needed))
+            yield _Photo(path, *read_reduced(path, needed))
         except LitedetError as error:
-            faults.append(error)
-            return None
-
-    photos = filter(None, prefetch(read, paths))
-    while batch := list(itertools.islice(photos, batch_size)):
-        for photo, found in zip(batch, detector.batch([photo.pixels for photo in batch]), strict=True):
-            zoom = np.divide(photo.size, photo.pixels.shape[:2], dtype=np.float32)[[1, 0, 1, 0]]
-            yield photo, Detections(found.boxes * zoom, found.scores, found.labels)
+            faults[path] = error

@@ -11,6 +11,7 @@ import cv2
 import numpy as np
 
 from litedet.core.console import track
+from litedet.core.detections import Detections
 from litedet.core.errors import LitedetError
 from litedet.core.files import atomic, refuse_overwrite, require_file
 from litedet.runtime.detector import Detector
@@ -48,11 +49,17 @@ def predict_video(
         lines = stack.enter_context(stack.enter_context(atomic(results)).open("w", encoding="utf-8"))
         writer = stack.enter_context(_Writer(stack.enter_context(atomic(video)), video, rate, first)) if draw else None
         count = boxes = 0
-        detected = prefetch(lambda frame: (frame, detector(frame)), itertools.chain([first], frames))
+        crew = detector.crew(min(stated, most_frames or stated))
+
+        def work(frame: np.ndarray) -> tuple[np.ndarray, Detections]:
+            (found,) = crew.batch([frame])
+            return draw_detections(frame, found, detector.classes) if draw else frame, found
+
+        detected = prefetch(work, itertools.chain([first], frames), crew.workers)
         with suppress(*[KeyboardInterrupt] * isinstance(source, int)):
-            for frame, found in track(detected, "Detecting", stated if stated > 0 else None):
+            for picture, found in track(detected, "Detecting", stated if stated > 0 else None):
                 if writer:
-                    writer.write(draw_detections(frame, found, detector.classes))
+                    writer.write(picture)
                 lines.write(as_json_line(found, detector.classes, frame=count, seconds=round(count / rate, 4)))
                 count, boxes = count + 1, boxes + len(found)
     if count < min(stated - 1, most_frames or stated):
