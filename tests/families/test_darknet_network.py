@@ -34,11 +34,11 @@ def test_pooling_passes_gradients_to_the_maxima(size, stride):
     assert torch.autograd.gradcheck(max_pool(size, stride, Shape(2, 5, 7)), maps)
 
 
-def test_a_connected_layer_is_a_matrix_product_in_both_modes():
+def test_a_connected_layer_is_a_matrix_product_and_a_convolution():
     layer, maps = WholeMapConv(3, 5, (2, 4)), torch.randn(2, 3, 2, 4)
     expected = (maps.flatten(1) @ layer.weight.flatten(1).T + layer.bias)[:, :, None, None]
-    torch.testing.assert_close(layer.train()(maps), expected)
-    torch.testing.assert_close(layer.eval()(maps), expected)
+    torch.testing.assert_close(layer(maps), expected)
+    torch.testing.assert_close(torch.nn.Conv2d.forward(layer, maps), expected)
 
 
 def test_yolov1_reads_darknets_vector(tmp_path):

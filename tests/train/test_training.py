@@ -1,5 +1,5 @@
 import csv
-import errno
+import resource
 import shutil
 from pathlib import Path
 
@@ -79,17 +79,15 @@ def test_an_interrupted_run_resumes_to_the_same_result(
 
 
 @pytest.mark.usefixtures("no_curves")
-def test_a_full_disk_leaves_the_earlier_checkpoint_whole(monkeypatch, tmp_path, finished, cli, refused):
+def test_a_full_disk_leaves_the_earlier_checkpoint_whole(tmp_path, finished, cli, refused):
     folder = shutil.copytree(finished, tmp_path / "run")
-    write = Path.write_bytes
-
-    def half_written(path, content):
-        write(path, content[:100])
-        raise OSError(errno.ENOSPC, "No space left on device")
-
-    with monkeypatch.context() as patch:
-        patch.setattr(Path, "write_bytes", half_written)
-        assert "No space left" in refused("train", "--resume", "--output-dir", folder, "--epochs", 3, "logger", "csv")
+    limits = resource.getrlimit(resource.RLIMIT_FSIZE)
+    resource.setrlimit(resource.RLIMIT_FSIZE, (300_000, limits[1]))
+    try:
+        error = refused("train", "--resume", "--output-dir", folder, "--epochs", 3, "logger", "csv")
+    finally:
+        resource.setrlimit(resource.RLIMIT_FSIZE, limits)
+    assert "latest_ckpt.pth: cannot be written (File too large)" in error
     assert same_weights(folder / "latest_ckpt.pth", finished / "latest_ckpt.pth")
     cli("train", "--resume", "--output-dir", folder, "--epochs", 3)
     assert len(metrics(folder)) == 3 and not list(folder.glob(".*"))

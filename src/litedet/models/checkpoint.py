@@ -1,6 +1,5 @@
 """Checkpoints: ours, which describe themselves, and upstream's, which do not. Loading one never runs its code."""
 
-import io
 import logging
 import pickle
 import re
@@ -18,7 +17,7 @@ from torch import Tensor, nn
 
 from litedet.core.classes import default_classes
 from litedet.core.errors import LitedetError, blame
-from litedet.core.files import require_file, write_bytes
+from litedet.core.files import atomic, require_file
 from litedet.core.manifest import IMAGENET, MAX_CLASSES, METADATA_KEY, Manifest
 from litedet.models.table import MODELS, build_network
 from litedet.models.yolox import upstream
@@ -54,9 +53,17 @@ def untrained(manifest: Manifest, seed: int = 0) -> Model:
 def save_checkpoint(path: Path, model: Model) -> None:
     """`model.extras` may hold tensors and plain Python values only."""
     state = {key: value.detach().cpu().contiguous() for key, value in model.network.state_dict().items()}
-    buffer = io.BytesIO()
-    torch.save({**model.extras, "model": state, METADATA_KEY: model.manifest.to_json()}, buffer)
-    write_bytes(path, buffer.getvalue())
+    write_pickle(path, {**model.extras, "model": state, METADATA_KEY: model.manifest.to_json()})
+
+
+def write_pickle(path: Path, content: Mapping[str, Any]) -> None:
+    with atomic(path) as scratch, scratch.open("wb") as file:
+        try:
+            torch.save(content, file)
+        except RuntimeError as error:  # torch hides a failed write behind an error of its own
+            if isinstance(error.__context__, OSError):
+                raise error.__context__ from None
+            raise
 
 
 def load_checkpoint(path: Path, expected: Manifest | None = None, strict: bool = True) -> Model:

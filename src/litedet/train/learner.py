@@ -36,11 +36,18 @@ class Guidance:
 UNGUIDED = Guidance()
 
 
+def training_device(recipe: Recipe, team: Team = ALONE) -> torch.device:
+    device = pick_device(recipe.device_type, team)
+    if recipe.fp16 and device.type != "cuda":
+        raise LitedetError(f"--fp16 needs CUDA, and this run is on the {device.type.upper()}")
+    return device
+
+
 class Learner:
     """Trains a live copy of the model's network. `self.model` holds the averaged weights, which are the result."""
 
     def __init__(self, model: Model, recipe: Recipe, guidance: Guidance = UNGUIDED, team: Team = ALONE) -> None:
-        self.recipe, self.guidance, self.device = recipe, guidance, pick_device(recipe.device_type, team)
+        self.recipe, self.guidance, self.device = recipe, guidance, training_device(recipe, team)
         channels_last = recipe.channels_last and self.device.type != "mps"
         self._layout = torch.channels_last if channels_last else torch.contiguous_format
         manifest, family = model.manifest.replace(weights="trained"), family_of(model.manifest)
@@ -53,8 +60,6 @@ class Learner:
         self._teacher = None if guidance.teacher is None else self._placed(fused(guidance.teacher))
         self._loss = family.loss(manifest)
         self.optimizer = make_optimizer(self.network, recipe, _rates(manifest, recipe) | dict(guidance.rates))
-        if recipe.fp16 and self.device.type != "cuda":
-            raise LitedetError(f"--fp16 needs CUDA, and this run is on the {self.device.type.upper()}")
         self._scaler = torch.amp.GradScaler("cuda", enabled=recipe.fp16)
 
     def _placed(self, network: nn.Module) -> nn.Module:

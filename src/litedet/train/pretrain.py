@@ -17,9 +17,8 @@ from torch.nn.functional import cross_entropy
 
 from litedet.core.console import track
 from litedet.core.errors import LitedetError, blame
-from litedet.core.files import atomic
 from litedet.core.manifest import Manifest, Record, check_size
-from litedet.models.checkpoint import read_pickle
+from litedet.models.checkpoint import read_pickle, write_pickle
 from litedet.models.darknet.describe import DARKNET_PIXELS
 from litedet.models.darknet.features import LAYERS_KEY, WEIGHTS_KEY, split_layers
 from litedet.models.darknet.layers import Architecture, Layer
@@ -90,8 +89,8 @@ def pretrain_backbone(
     for epoch in range(len(run.history), options.epochs):
         row = run.epoch(epoch)
         if row is run.best():
-            _save(folder / BEST, run.result())
-        _save(folder / LATEST, run.result() | run.progress())
+            write_pickle(folder / BEST, run.result())
+        write_pickle(folder / LATEST, run.result() | run.progress())
         log.info(
             "epoch %d/%d  lr %.3g  loss %.3f  top-1 %.1f  top-5 %.1f",
             *(epoch + 1, options.epochs, row["lr"], row["loss"], row["top1"], row["top5"]),
@@ -104,11 +103,6 @@ def pretrain_backbone(
         folder / BEST,
     )
     return Pretrained(folder / BEST, best["top1"], best["top5"], run.history)
-
-
-def _save(path: Path, content: dict[str, Any]) -> None:
-    with blame(path, "cannot be written", RuntimeError), atomic(path) as scratch, scratch.open("wb") as file:
-        torch.save(content, file)
 
 
 def top_hits(scores: Tensor, labels: Tensor) -> tuple[int, int]:

@@ -17,6 +17,7 @@ from litedet.data.load import load_dataset
 from litedet.models.checkpoint import Model, load_checkpoint
 from litedet.train.distributed import ONE_MACHINE, Cluster, launch, pick_device
 from litedet.train.folder import BEST, LATEST, PROGRESS, claim_folder, read_progress, require_free
+from litedet.train.learner import training_device
 from litedet.train.loop import fit
 from litedet.train.optimise import normalise_kernels
 from litedet.train.recipe import SMALL_SET_IMAGES, Recipe, Settings, make_recipe, run_name, to_recipe
@@ -65,6 +66,7 @@ def train(
     elif "exp_name" not in given and ckpt and Path(ckpt).is_file():
         given["exp_name"] = run_name(load_checkpoint(Path(ckpt)).manifest)
     asked = to_recipe(given, "the command line")
+    training_device(asked)  # before the dataset is read or any process starts
 
     if qat_target is not None:
         return _quantization_aware(selection, str(ckpt), given, images, classes, overwrite, qat_target)

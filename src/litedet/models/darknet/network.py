@@ -42,9 +42,9 @@ class WholeMapConv(nn.Conv2d):
     """A connected layer, as a convolution that covers its whole input: in that form it is fused and quantized."""
 
     def forward(self, x: Tensor) -> Tensor:
-        if not self.training:
+        if torch.jit.is_tracing():
             return super().forward(x)
-        # The same sums as a matrix product, whose backward pass is much quicker. The order suits channels-last.
+        # The same sums as a matrix product, which PyTorch does much more quickly. The order suits channels-last.
         rows, matrix = (tensor.permute(0, 2, 3, 1).flatten(1) for tensor in (x, self.weight))
         return functional.linear(rows, matrix, self.bias)[:, :, None, None]
 
