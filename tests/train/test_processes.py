@@ -54,5 +54,6 @@ def test_two_processes_train_alike_whether_we_or_torchrun_start_them(tmp_path, t
 
 
 def test_an_error_in_one_process_comes_back_as_one_line(tmp_path, tiny, blocks, refused):
-    flags = command(tiny, blocks, tmp_path, "-d", 2, "--device_type", "cpu", "--fp16")[2:]
-    assert refused(*flags) == "error: --fp16 needs CUDA, and this run is on the CPU"
+    (tmp_path / "file").touch()  # only the first process makes the folder
+    flags = command(tiny, blocks, tmp_path / "file" / "run", "-d", 2, "--device_type", "cpu")[2:]
+    assert refused(*flags).endswith("run: cannot be written (Not a directory)")

@@ -36,8 +36,9 @@ def count_cost(manifest: Manifest, size: Size | None = None) -> tuple[int, float
                 lambda conv, _, output: operations.append(2 * output.shape[1:].numel() * conv.weight[0].numel())
             )
     # A batch of no images reads no weight, and is several times quicker than the meta device.
-    with torch.no_grad():
-        network.to_empty(device="cpu")(torch.empty(0, 3, *(size or manifest.input_size)))
+    tensors = (*network.named_parameters(), *network.named_buffers())
+    unwritten = {name: torch.empty(tensor.shape, dtype=tensor.dtype) for name, tensor in tensors}
+    torch.func.functional_call(network, unwritten, torch.empty(0, 3, *(size or manifest.input_size)))
     return sum(parameter.numel() for parameter in network.parameters()), sum(operations) / 1e9
 
 

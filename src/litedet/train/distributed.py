@@ -90,6 +90,7 @@ def launch(work: Callable[..., object], cluster: Cluster, device_type: str) -> N
 
 def _spawn(work: Callable[..., object], cluster: Cluster, device_type: str) -> None:
     errors = mp.get_context("spawn").SimpleQueue()
+    logging.getLogger("torch.multiprocessing.spawn").setLevel(logging.ERROR)  # it would announce each one that it ends
     with tempfile.TemporaryDirectory() as folder:
         url = cluster.url if cluster.url not in (None, "auto") else Path(folder, "meeting").as_uri()
         try:
