@@ -70,11 +70,15 @@ def test_a_run_leaves_checkpoints_that_describe_themselves_and_its_records(finis
 def test_an_interrupted_run_resumes_to_the_same_result(
     monkeypatch, tmp_path, finished, tiny, blocks, cli, owner, name, call
 ):
+    # Real AP this early is noise that differs between CPUs. A rising one makes the fourth save the last best one.
+    rising = iter([(1.0, 1.0), (2.0, 2.0)])
+    monkeypatch.setattr(loop, "validate", lambda *arguments: next(rising))
     fail_on_call(monkeypatch, owner, name, call, KeyboardInterrupt)
     with pytest.raises(KeyboardInterrupt):
         train(None, blocks, exp_file=tiny, output_dir=tmp_path, settings={"eval_interval": 1})
     cli("train", "--resume", "--output-dir", tmp_path)
-    assert all(same_weights(tmp_path / name, finished / name) for name in ("latest_ckpt.pth", "best_ckpt.pth"))
+    for saved in ("latest_ckpt.pth", "best_ckpt.pth"):
+        assert same_weights(tmp_path / saved, finished / "latest_ckpt.pth")
     assert [row["loss"] for row in metrics(tmp_path)] == [row["loss"] for row in metrics(finished)]
 
 
