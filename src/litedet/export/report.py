@@ -77,7 +77,7 @@ class Report:
         slower = [file for file in self.files.values() if file.get("speedup", 1) < 1]
         notes = [f"{file['name']} is slower than FP32 on this CPU ({file['speedup']:.2f}x)" for file in slower]
         if self.tidl and (blocking := [finding for finding in self.tidl["findings"] if finding["blocking"]]):
-            notes.append(f"{len(blocking)} findings would keep this model off TI's accelerators; the report lists them")
+            notes.append(f"{len(blocking)} finding(s) would keep this model off TI's accelerators; see the report")
         return notes
 
     def lines(self) -> Iterator[str]:
