@@ -1,31 +1,21 @@
 """Small files that claim huge sizes. Each command runs under a memory cap, and must name the file's own fault."""
 
 import resource
-import struct
 import subprocess
 import sys
-import zlib
 
 import numpy as np
 import onnx
 import pytest
 import torch
+from forged import write_png_claiming
 from onnx import TensorProto, helper, numpy_helper
-from PIL import Image
 
 from litedet.models.table import MODELS, build_network
 
 pytestmark = pytest.mark.slow
 
 CAP = 3 * 2**29
-
-
-def huge_png(path):
-    Image.new("L", (1, 1)).save(path)
-    content = bytearray(path.read_bytes())
-    content[16:24] = struct.pack(">II", 60_000, 60_000)
-    content[29:33] = struct.pack(">I", zlib.crc32(content[12:29]))
-    path.write_bytes(content)
 
 
 def text(content):
@@ -68,7 +58,7 @@ def hollow_checkpoint(path):
 
 EXPORT = "export -c random -f {}"
 CASES = [
-    ("a.png", huge_png, "predict -m MODEL -i {}", "pixels"),
+    ("a.png", lambda path: write_png_claiming(path, 60_000), "predict -m MODEL -i {}", "pixels"),
     ("wide.cfg", cfg(filters=1_000_000), EXPORT, "the limit is"),
     ("large.cfg", cfg(side=2**20), EXPORT, "outside 32 to 8192"),
     ("wide.toml", text('model = "yolox-s"\nwidth = 4'), EXPORT, "width"),

@@ -1,15 +1,14 @@
 import json
 import shutil
-import struct
 import subprocess
 import sys
-import zlib
 from concurrent.futures import ThreadPoolExecutor
 
 import cv2
 import numpy as np
 import pytest
 from conftest import ROOT
+from forged import write_png_claiming
 from lively import assert_same
 from PIL import Image
 
@@ -97,11 +96,7 @@ def test_a_large_jpeg_decodes_small_and_its_boxes_stay_in_its_own_pixels(tiny, t
 
 @pytest.mark.filterwarnings("ignore::PIL.Image.DecompressionBombWarning")
 def test_an_image_that_claims_a_huge_size_is_refused_unread(tmp_path):
-    Image.new("L", (1, 1)).save(path := tmp_path / "a.png")
-    content = bytearray(path.read_bytes())
-    content[16:24] = struct.pack(">II", 13_000, 13_000)
-    content[29:33] = struct.pack(">I", zlib.crc32(content[12:29]))
-    path.write_bytes(content)
+    write_png_claiming(path := tmp_path / "a.png", 13_000)
     with pytest.raises(LitedetError, match="over the limit"):
         read_image(path)
 

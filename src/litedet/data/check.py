@@ -14,7 +14,7 @@ from litedet.core.errors import LitedetError
 from litedet.data.assemble import first_cause, no_images, unreadable
 from litedet.data.dataset import Dataset, Sample
 from litedet.data.problems import Kind, Problem, log_problems
-from litedet.runtime.images import prefetch, read_reduced
+from litedet.runtime.images import batched, prefetch, read_reduced
 
 _BATCH = 32
 
@@ -37,7 +37,7 @@ def check_images(dataset: Dataset) -> Dataset:
     """The dataset without the images that are missing, corrupt, or of another size than their labels state."""
     problems, splits = list(dataset.problems), {}
     for name, samples in dataset.splits.items():
-        batches = [samples[start : start + _BATCH] for start in range(0, len(samples), _BATCH)]
+        batches = list(batched(samples, _BATCH))
         results = prefetch(lambda batch: list(map(_image_problem, batch)), batches, min(os.cpu_count() or 1, 8))
         found = [problem for batch in track(results, f"Checking {name}", len(batches)) for problem in batch]
         problems += filter(None, found)

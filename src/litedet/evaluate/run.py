@@ -1,7 +1,6 @@
 """Running any detector over labelled images."""
 
 from collections.abc import Callable, Iterator, Sequence
-from itertools import islice
 from typing import Protocol
 
 import numpy as np
@@ -14,7 +13,7 @@ from litedet.core.manifest import Manifest
 from litedet.data.dataset import Dataset, Sample
 from litedet.evaluate.evaluation import Evaluation
 from litedet.runtime.detector import Detector
-from litedet.runtime.images import prefetch, read_image
+from litedet.runtime.images import batched, prefetch, read_image
 
 
 class BatchDetector(Protocol):
@@ -67,8 +66,7 @@ def image_batches(samples: Sequence[Sample], size: int, workers: int) -> Iterato
     """The samples' images, read ahead on `workers` threads."""
     if size < 1 or workers < 0:
         raise LitedetError(f"the batch size must be 1 or more and the workers 0 or more, not {size} and {workers}")
-    images = iter(track(prefetch(_image_of, samples, max(workers, 1)), "Evaluating", len(samples)))
-    return iter(lambda: list(islice(images, size)), [])
+    return batched(track(prefetch(_image_of, samples, max(workers, 1)), "Evaluating", len(samples)), size)
 
 
 def label_map(model_classes: tuple[str, ...], data_classes: tuple[str, ...]) -> np.ndarray:

@@ -17,7 +17,7 @@ from litedet.core.errors import LitedetError, blame
 from litedet.core.manifest import CONF_TENSOR, IOU_TENSOR, KEEP_TENSOR, Size, Thresholds
 from litedet.runtime.decode import select_detections
 from litedet.runtime.describe import INPUT_TYPES, describe, takes_frames
-from litedet.runtime.images import read_image
+from litedet.runtime.images import batched, read_image
 from litedet.runtime.preprocess import Zoom, fit_frame, to_photo, to_tensor
 from litedet.runtime.session import CPU_PROVIDER, open_session, usable_cores
 
@@ -69,7 +69,7 @@ class Detector:
         self._threads = threads or usable_cores()
         self._constants = constants if self._nms_inside and self.manifest.heads else {}
         if self._constants:
-            self.session = open_session(self.path, threads, provider, constants=constants)
+            self.session = open_session(self.path, threads, provider, constants=self._constants)
         self.provider: str = self.session.get_providers()[0]
         source = self.session.get_inputs()[0]
         self._input_name, self._input_type = source.name, INPUT_TYPES[source.type]
@@ -85,15 +85,14 @@ class Detector:
 
     def batch(self, images: Sequence[Picture], color: Color = "bgr") -> list[Detections]:
         """Detect in several images, in as few runs as the file's batch size allows."""
-        step = self._fixed_batch or max(len(images), 1)
         found = []
-        for start in range(0, len(images), step):
-            photos = [_as_bgr(image, color) for image in images[start : start + step]]
+        for group in batched(images, self._fixed_batch or len(images)):
+            photos = [_as_bgr(image, color) for image in group]
             tensor, zooms = self.prepare(photos)
             found += self.finish(self.infer(tensor), zooms, [photo.shape[:2] for photo in photos])
         return found
 
-    def crew(self, images: int) -> "Crew":
+    def crew(self, images: int) -> Crew:
         """The quickest way through this many images. Cores do more with an image each than by sharing every one."""
         if self.provider != CPU_PROVIDER or self._threads == 1 or images < _IMAGES_FOR_A_CREW:
             return Crew(partial(_in_turn, threading.Lock(), self.batch), 2)  # one decodes while the other detects

@@ -4,6 +4,7 @@ import os
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
+from itertools import islice
 from pathlib import Path
 from typing import TypeVar
 
@@ -77,6 +78,12 @@ def read_reduced(path: Path, needed: Size | None) -> tuple[np.ndarray, Size]:
 def write_image(path: Path, image: np.ndarray) -> None:
     with blame(path, "cannot be written as an image", cv2.error):
         write_bytes(path, cv2.imencode(path.suffix, image)[1].tobytes())
+
+
+def batched(items: Iterable[T], size: int) -> Iterator[list[T]]:
+    """Lists of `size` items, and then the rest. Python 3.11 has no `itertools.batched`."""
+    remaining = iter(items)
+    return iter(lambda: list(islice(remaining, size)), [])
 
 
 def prefetch(work: Callable[[T], R], items: Iterable[T], workers: int = 1) -> Iterator[R]:

@@ -18,7 +18,7 @@ from litedet.core.files import atomic, refuse_overwrite, write_text
 from litedet.core.manifest import Size
 from litedet.runtime.detector import Detector
 from litedet.runtime.draw import draw_detections
-from litedet.runtime.images import find_images, prefetch, read_reduced, write_image
+from litedet.runtime.images import batched, find_images, prefetch, read_reduced, write_image
 from litedet.runtime.results import as_json_line, as_lines, class_name
 from litedet.runtime.video import VIDEO_SUFFIXES, predict_video
 
@@ -89,9 +89,7 @@ def predict(
         return Prediction(photo.path, photo.size, found)
 
     counts: Counter[str] = Counter()
-    paths = list(targets)
-    batches = (paths[start : start + batch_size] for start in range(0, len(paths), batch_size))
-    results = itertools.chain.from_iterable(prefetch(work, batches, crew.workers))
+    results = itertools.chain.from_iterable(prefetch(work, batched(targets, batch_size), crew.workers))
     with ExitStack() as stack:
         lines = (
             stack.enter_context(stack.enter_context(atomic(output_dir / RESULTS_FILE)).open("w")) if save_json else None
@@ -104,7 +102,7 @@ def predict(
             if on_image:
                 on_image(result)
         if len(faults) == len(targets):
-            raise faults[paths[0]]
+            raise faults[next(iter(targets))]
     summary = ", ".join(f"{count} {name}" for name, count in counts.most_common(12)) + ", ..." * (len(counts) > 12)
     where = targets[source] if draw and source in targets else output_dir
     saved = f"; saved in {where}" if draw or save_txt or save_json else ""
